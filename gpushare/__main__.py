@@ -1,0 +1,5 @@
+import sys
+
+from gpushare.cli.main import main
+
+sys.exit(main())

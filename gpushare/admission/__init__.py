@@ -1,0 +1,1 @@
+"""Mutation and validation of pods, workloads and policy. Internal."""

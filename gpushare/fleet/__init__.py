@@ -1,0 +1,1 @@
+"""Many clusters: room and jobs. Internal."""

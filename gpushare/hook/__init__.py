@@ -1,0 +1,1 @@
+"""The hook's files as Python sees them; inject and run. Internal."""

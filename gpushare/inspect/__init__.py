@@ -1,0 +1,1 @@
+"""Views of one cluster: status, top, explain, doctor. Internal."""

@@ -1,0 +1,1 @@
+"""The API server: requests, watches, the leader's lease, events, certificates. Internal."""

@@ -1,0 +1,1 @@
+"""Sizes, requests, inventories, grants and policy: data and parsing, no I/O. Internal."""

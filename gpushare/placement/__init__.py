@@ -1,0 +1,1 @@
+"""The ledger, fit, scoring, quotas, pools and preemption: decisions, no I/O. Internal."""

@@ -1,0 +1,1 @@
+"""A real local cluster with simulated GPUs. Internal."""
