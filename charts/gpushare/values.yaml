@@ -1,0 +1,92 @@
+# -- The image of the agent, the scheduler and the init container of GPU pods.
+image:
+  repository: gpushare
+  # -- Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# -- For gpushare's own pods, as in `- name: my-registry`.
+imagePullSecrets: []
+
+# -- The RuntimeClass of NVIDIA's container toolkit, for GPU pods and the agent.
+# Empty where it is the default runtime.
+runtimeClassName: nvidia
+# -- How GPUs are handed to the container runtime: envvar, volume-mounts or cdi.
+deviceHandover: envvar
+# -- What each CUDA context is charged against a grant.
+contextOverhead: 500MB
+
+admission:
+  # -- Added to pods that ask for a GPU or RDMA.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  # -- Added to pods that get the init container. The Secrets must be in the pods' namespaces.
+  imagePullSecrets: []
+  # -- Also read requests written for HAMi, Volcano vGPU, Aliyun gpushare and KAI.
+  translate: false
+  hideGpus:
+    # -- Hide all GPUs from pods that ask for none. This webhook fails open.
+    enabled: false
+    exemptNamespaces: [kube-system, gpu-operator]
+
+placement:
+  # -- The most pods on one GPU. 0 means no cap.
+  maxPodsPerGpu: 0
+
+scheduler:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+
+# -- The stock kube-scheduler that runs beside the extender.
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # -- Empty means the cluster's own version.
+    tag: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+certManager:
+  # -- Have cert-manager issue the webhook's certificate. Otherwise gpushare makes its own.
+  enabled: false
+
+agent:
+  # -- The nodes that gpushare serves.
+  nodeSelector:
+    gpushare.io/enabled: "true"
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  kubeletRoot: /var/lib/kubelet
+  # -- Where the NVIDIA driver is on the node: /run/nvidia/driver under the GPU Operator's driver.
+  driverRoot: /
+  # -- Cards to leave out, by UUID or index.
+  excludeGpus: []
+  overuse:
+    # -- What happens to a container that stays over its grant: warn or evict.
+    action: warn
+    graceSeconds: 60
+  rdma:
+    enabled: true
+    # -- The NICs to offer. Empty means all active ones.
+    nics: []
+    # -- Rates set by hand, as in `mlx5_bond_0: 400Gbps`.
+    rates: {}
+    # -- The node's folder that stands for /sys.
+    sysfsRoot: /sys
+
+monitoring:
+  # -- These two need the Prometheus Operator's CRDs.
+  podMonitor: false
+  alertRules: false
+  # -- A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # -- Labels by which Prometheus selects the PodMonitor and the rules.
+  labels: {}

@@ -1,0 +1,81 @@
+"""What a pod was given, as the bind stores it in ``gpushare.io/grant``."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AwareDatetime, Field, with_config
+
+from gpushare.model import names
+from gpushare.model.lifetime import Kind, peak_use
+from gpushare.model.stored import STORED, Format
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class GpuGrant:
+    uuid: str
+    # Kept here so that a quota can count a card that has left the inventory.
+    model: str
+    memory_mib: Annotated[int, Field(gt=0, le=1 << 40)]
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class NicGrant:
+    name: str
+    gbps: Annotated[int, Field(gt=0, le=1 << 30)]
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class ContainerGrant:
+    name: str
+    kind: Kind = "app"
+    gpus: tuple[GpuGrant, ...] = ()
+    # The one nearest to the GPUs comes first.
+    nics: tuple[NicGrant, ...] = ()
+    # True when the container asked for whole GPUs.
+    whole: bool = False
+
+    @property
+    def hooked(self) -> bool:
+        return bool(self.gpus) and not self.whole
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Containers are in the order that they start."""
+
+    time: AwareDatetime
+    containers: Annotated[tuple[ContainerGrant, ...], Field(min_length=1)]
+
+    def container(self, name: str) -> ContainerGrant | None:
+        return next((c for c in self.containers if c.name == name), None)
+
+    def gpu_use(self) -> dict[str, int]:
+        """The MiB that the pod books, by GPU UUID."""
+        return peak_use((c.kind, {g.uuid: g.memory_mib for g in c.gpus}) for c in self.containers)
+
+    def nic_use(self) -> dict[str, int]:
+        """The Gb/s that the pod books, by NIC name."""
+        return peak_use((c.kind, {n.name: n.gbps for n in c.nics}) for c in self.containers)
+
+    def annotations(self) -> dict[str, str]:
+        """All that a Binding carries: the grant, and the parts that variables refer to."""
+        written = {names.GRANT: self.to_json()}
+        for c in self.containers:
+            if c.gpus:
+                written[names.DEVICES_PREFIX + c.name] = ",".join(g.uuid for g in c.gpus)
+                written[names.MEMORY_PREFIX + c.name] = str(min(g.memory_mib for g in c.gpus))
+        return written
+
+    def to_json(self) -> str:
+        return _FORMAT.dump(self)
+
+    @staticmethod
+    def from_json(text: str) -> "Grant":
+        return _FORMAT.load(text)
+
+
+_FORMAT = Format("grant", Grant)

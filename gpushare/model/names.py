@@ -1,0 +1,43 @@
+"""Every name that gpushare writes into Kubernetes objects and containers."""
+
+DOMAIN = "gpushare.io"
+API_VERSION = f"{DOMAIN}/v1alpha1"
+SCHEDULER = "gpushare-scheduler"
+VOLCANO_SCHEDULER = "volcano"
+
+# Stored JSON. The webhook writes the first, the bind the second, the agent the third.
+REQUEST = f"{DOMAIN}/request"
+GRANT = f"{DOMAIN}/grant"
+INVENTORY = f"{DOMAIN}/inventory"
+# Changed on a waiting pod, so that its scheduler tries it again.
+RETRY = f"{DOMAIN}/retry"
+
+# Each container's part of the grant, as annotations that the downward API can name.
+GRANT_DOMAIN = f"grant.{DOMAIN}"
+DEVICES_PREFIX = f"devices.{GRANT_DOMAIN}/"
+MEMORY_PREFIX = f"memory.{GRANT_DOMAIN}/"
+
+GPU_MEMORY = f"{DOMAIN}/gpu-memory"
+GPU_MEMORY_BLOCKS = f"{DOMAIN}/gpu-memory-blocks"
+RDMA_GBPS = f"{DOMAIN}/rdma-gbps"
+BLOCK_MIB = 256
+
+NODE_ENABLED = f"{DOMAIN}/enabled"
+COMPONENT_LABEL = "app.kubernetes.io/component"
+
+INJECT_CONTAINER = "gpushare-inject"
+GRANT_VARIABLE = "GPUSHARE_GRANT"
+HOOK_VOLUME = "gpushare-hook"
+ACCOUNT_VOLUME = "gpushare-account"
+# Where the init container mounts the whole volumes.
+INJECT_HOOK_DIR = "/gpushare/hook"
+INJECT_ACCOUNT_DIR = "/gpushare/account"
+# Where a GPU container mounts its own part of them.
+HOOK_DIR = "/opt/gpushare/hook"
+ACCOUNT_DIR = "/opt/gpushare/account"
+PRELOAD_FILE = "/etc/ld.so.preload"
+PRELOAD_SUBPATH = "ld.so.preload"
+
+
+def hook_subpath(container: str) -> str:
+    return f"containers/{container}"

@@ -1,0 +1,75 @@
+"""What placement needs to know of nodes and namespaces, read from their JSON."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpushare.model import names
+from gpushare.model.errors import UnreadableError
+from gpushare.model.inventory import Inventory
+from gpushare.model.quantity import parse_quantity
+from gpushare.model.sizes import MIB
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    name: str
+    cpu_milli: int = 0
+    memory_mib: int = 0
+    inventory: Inventory | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Why nothing may be placed here. It names no node, so that equal reasons can be summed.
+    problem: str | None = None
+    # Cordons and taints are the schedulers' to enforce; views use these to say what has room.
+    cordoned: bool = False
+    taints: tuple[Mapping[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceFacts:
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+
+
+def read_node(node: Mapping[str, Any]) -> NodeFacts:
+    metadata, spec = node["metadata"], node.get("spec") or {}
+    allocatable = (node.get("status") or {}).get("allocatable") or {}
+    stored = (metadata.get("annotations") or {}).get(names.INVENTORY)
+    inventory = problem = None
+    if stored is not None:
+        try:
+            inventory = Inventory.from_json(stored)
+        except UnreadableError as error:
+            problem = str(error)
+    return NodeFacts(
+        name=metadata["name"],
+        cpu_milli=int(parse_quantity(allocatable.get("cpu", 0)) * 1000),
+        memory_mib=int(parse_quantity(allocatable.get("memory", 0)) / MIB),
+        inventory=inventory,
+        labels=metadata.get("labels") or {},
+        problem=problem or _plugin_problem(inventory, allocatable),
+        cordoned=bool(spec.get("unschedulable")),
+        taints=tuple(spec.get("taints") or ()),
+    )
+
+
+def read_namespace(namespace: Mapping[str, Any]) -> NamespaceFacts:
+    metadata = namespace["metadata"]
+    annotations = metadata.get("annotations") or {}
+    return NamespaceFacts(
+        metadata["name"],
+        metadata.get("labels") or {},
+        {key: value for key, value in annotations.items() if key.startswith(f"{names.DOMAIN}/")},
+    )
+
+
+def _plugin_problem(inventory: Inventory | None, allocatable: Mapping[str, str]) -> str | None:
+    """The kubelet zeroes what a plugin advertised once it has gone, and fails pods without it."""
+    if inventory is None:
+        return None
+    devices = (*inventory.gpus, *inventory.nics)
+    handles = (allocatable.get(name, 0) for name in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS))
+    if any(not device.unavailable for device in devices) and not any(map(parse_quantity, handles)):
+        return "the gpushare agent is not registered with the kubelet"
+    return None

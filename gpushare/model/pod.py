@@ -1,0 +1,136 @@
+"""What placement needs to know of a pod, read from its JSON."""
+
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from gpushare.model import names
+from gpushare.model.errors import UnreadableError
+from gpushare.model.grant import Grant
+from gpushare.model.lifetime import Kind, peak_use
+from gpushare.model.quantity import parse_quantity
+from gpushare.model.request import Request
+from gpushare.model.sizes import MIB
+
+
+@dataclass(frozen=True, slots=True)
+class PodFacts:
+    uid: str
+    namespace: str
+    name: str
+    node: str | None = None
+    cpu_milli: int = 0
+    memory_mib: int = 0
+    request: Request | None = None
+    # Only a bound pod has one.
+    grant: Grant | None = None
+    # Why the request or grant cannot be read. Nothing more is placed on this pod's node.
+    problem: str | None = None
+    priority: int = 0
+    may_preempt: bool = True
+    # It is being deleted, and holds its grant until it is gone.
+    terminating: bool = False
+    # It has succeeded or failed, and holds nothing.
+    finished: bool = False
+    nominated_node: str | None = None
+    scheduler: str = names.SCHEDULER
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # The Volcano PodGroup, and the queue that the pod itself names.
+    group: str | None = None
+    queue: str | None = None
+
+    @property
+    def asks(self) -> bool:
+        return self.request is not None or self.problem is not None
+
+
+def read_pod(pod: Mapping[str, Any]) -> PodFacts:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+    annotations = metadata.get("annotations") or {}
+    node = spec.get("nodeName") or None
+    request, grant, problem = _read_stored(annotations, bound=node is not None)
+    cpu_milli, memory_mib = _effective_requests(spec)
+    return PodFacts(
+        uid=metadata["uid"],
+        namespace=sys.intern(metadata["namespace"]),
+        name=metadata["name"],
+        node=node and sys.intern(node),
+        cpu_milli=cpu_milli,
+        memory_mib=memory_mib,
+        request=request,
+        grant=grant,
+        problem=problem,
+        priority=spec.get("priority") or 0,
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        terminating=bool(metadata.get("deletionTimestamp")),
+        finished=status.get("phase") in ("Succeeded", "Failed"),
+        nominated_node=status.get("nominatedNodeName") or None,
+        scheduler=sys.intern(spec.get("schedulerName") or "default-scheduler"),
+        labels=metadata.get("labels") or {},
+        group=annotations.get("scheduling.k8s.io/group-name"),
+        queue=annotations.get("scheduling.volcano.sh/queue-name"),
+    )
+
+
+def containers_in_order(spec: Mapping[str, Any]) -> Iterator[tuple[Kind, dict[str, Any]]]:
+    """A pod's containers in the order that they start."""
+    for container in spec.get("initContainers") or ():
+        yield ("sidecar" if container.get("restartPolicy") == "Always" else "init"), container
+    for container in spec.get("containers") or ():
+        yield "app", container
+
+
+def has_soft_preferences(pod: Mapping[str, Any]) -> bool:
+    """Whether the pod has wishes of its own, which kube-scheduler must be left to weigh."""
+    spec = pod["spec"]
+    return any(
+        (rules or {}).get("preferredDuringSchedulingIgnoredDuringExecution")
+        for rules in (spec.get("affinity") or {}).values()
+    ) or any(
+        constraint.get("whenUnsatisfiable") == "ScheduleAnyway"
+        for constraint in spec.get("topologySpreadConstraints") or ()
+    )
+
+
+def _read_stored(
+    annotations: Mapping[str, str], bound: bool
+) -> tuple[Request | None, Grant | None, str | None]:
+    request = grant = None
+    try:
+        if bound and names.GRANT in annotations:
+            grant = Grant.from_json(annotations[names.GRANT])
+        if names.REQUEST in annotations:
+            request = Request.from_json(annotations[names.REQUEST])
+    except UnreadableError as error:
+        return None, grant, str(error)
+    if bound and request and not grant:
+        return request, None, "it is bound without a grant"
+    return request, grant, None
+
+
+def _effective_requests(spec: Mapping[str, Any]) -> tuple[int, int]:
+    total = peak_use(
+        (kind, _cpu_and_memory((container.get("resources") or {}).get("requests")))
+        for kind, container in containers_in_order(spec)
+    )
+    total |= _cpu_and_memory((spec.get("resources") or {}).get("requests"))
+    extra = _cpu_and_memory(spec.get("overhead"))
+    return (
+        total.get("cpu", 0) + extra.get("cpu", 0),
+        total.get("memory", 0) + extra.get("memory", 0),
+    )
+
+
+def _cpu_and_memory(resources: Mapping[str, str] | None) -> dict[str, int]:
+    if not resources:
+        return {}
+    return {key: _in_units(key, resources[key]) for key in ("cpu", "memory") if key in resources}
+
+
+@lru_cache(maxsize=4096)
+def _in_units(resource: str, quantity: str) -> int:
+    amount = parse_quantity(quantity)
+    return min(math.ceil(amount * 1000 if resource == "cpu" else amount / MIB), 1 << 40)

@@ -1,0 +1,78 @@
+"""What a pod asks for, as the webhook stores it in ``gpushare.io/request``."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from pydantic import Field, with_config
+
+from gpushare.model.lifetime import Kind
+from gpushare.model.sizes import Share
+from gpushare.model.stored import STORED, Format
+
+Placement = Literal["pack", "spread"]
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class ContainerRequest:
+    """With GPUs, exactly one of the size and the share is set. Whole GPUs are 100 percent."""
+
+    name: str
+    kind: Kind = "app"
+    gpu_count: Annotated[int, Field(ge=0, le=1024)] = 0
+    gpu_memory_mib: Annotated[int, Field(gt=0, le=1 << 40)] | None = None
+    gpu_percent: Annotated[float, Field(gt=0, le=100)] | None = None
+    gpu_models: tuple[str, ...] = ()
+    rdma_gbps: Annotated[int, Field(ge=0, le=1 << 30)] = 0
+
+    def __post_init__(self) -> None:
+        sizes = (self.gpu_memory_mib is not None) + (self.gpu_percent is not None)
+        if sizes != (1 if self.gpu_count else 0):
+            raise ValueError("GPUs need either a size or a share, and those need GPUs")
+
+    @property
+    def hooked(self) -> bool:
+        """Whole GPUs need no limit."""
+        return self.gpu_count > 0 and self.gpu_percent != 100
+
+    def memory_on(self, offered_mib: int) -> int:
+        """The MiB that it needs on a GPU which offers that much."""
+        if self.gpu_percent is not None:
+            return Share(self.gpu_percent).of(offered_mib)
+        return self.gpu_memory_mib or 0
+
+    def allows(self, card_name: str) -> bool:
+        return not self.gpu_models or any(is_model(card_name, m) for m in self.gpu_models)
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class Request:
+    """Only the containers that ask, in the order that they start."""
+
+    containers: Annotated[tuple[ContainerRequest, ...], Field(min_length=1)]
+    placement: Placement = "pack"
+
+    def to_json(self) -> str:
+        return _FORMAT.dump(self)
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def from_json(text: str) -> "Request":
+        return _FORMAT.load(text)
+
+
+_FORMAT = Format("request", Request)
+
+
+@lru_cache(maxsize=4096)
+def is_model(card_name: str, model: str) -> bool:
+    """Whole words in any case, so that ``A10`` never matches an A100."""
+    wanted = model_words(model)
+    return bool(wanted) and set(wanted) <= set(model_words(card_name))
+
+
+def model_words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.lower())
