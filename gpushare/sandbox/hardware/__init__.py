@@ -1,0 +1,24 @@
+"""Simulated GPUs and RDMA NICs, for the sandbox and for tests. See docs/simgpu.md."""
+
+from gpushare.sandbox.hardware.machine import Machine
+from gpushare.sandbox.hardware.parts import (
+    NVSWITCH,
+    SimDriver,
+    SimGpu,
+    SimNic,
+    parse_gpus,
+    parse_nics,
+)
+from gpushare.sandbox.hardware.state import GpuProcess, NvmlError
+
+__all__ = [
+    "NVSWITCH",
+    "GpuProcess",
+    "Machine",
+    "NvmlError",
+    "SimDriver",
+    "SimGpu",
+    "SimNic",
+    "parse_gpus",
+    "parse_nics",
+]
