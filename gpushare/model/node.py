@@ -6,7 +6,7 @@ from typing import Any
 
 from gpushare.model import names
 from gpushare.model.errors import UnreadableError
-from gpushare.model.inventory import Inventory
+from gpushare.model.inventory import Gpu, Inventory, Nic
 from gpushare.model.quantity import parse_quantity
 from gpushare.model.sizes import MIB
 
@@ -68,7 +68,7 @@ def _plugin_problem(inventory: Inventory | None, allocatable: Mapping[str, str])
     """The kubelet zeroes what a plugin advertised once it has gone, and fails pods without it."""
     if inventory is None:
         return None
-    devices = (*inventory.gpus, *inventory.nics)
+    devices: tuple[Gpu | Nic, ...] = (*inventory.gpus, *inventory.nics)
     handles = (allocatable.get(name, 0) for name in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS))
     if any(not device.unavailable for device in devices) and not any(map(parse_quantity, handles)):
         return "the gpushare agent is not registered with the kubelet"

@@ -1,0 +1,157 @@
+"""Feeds a ledger from the cluster's objects, for every reader."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from gpushare.kube.client import Client, Json
+from gpushare.kube.watch import follow
+from gpushare.model import names
+from gpushare.model.node import read_namespace, read_node
+from gpushare.model.pod import read_pod
+from gpushare.model.pool import read_pool
+from gpushare.model.quota import read_quota
+from gpushare.placement.ledger import Ledger
+
+log = logging.getLogger(__name__)
+
+PODS = "/api/v1/pods"
+QUOTAS = f"/apis/{names.API_VERSION}/gpuquotas"
+POOLS = f"/apis/{names.API_VERSION}/gpupools"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Named(Generic[T]):
+    """Cluster-scoped objects, which the ledger knows by name."""
+
+    read: Callable[[Json], T]
+    store: Callable[[T], object]
+    remove: Callable[[str], object]
+    on_change: Callable[[], None]
+    current: bool = False
+    _known: dict[str, tuple[str, T]] = field(default_factory=dict)
+
+    def put(self, resource: Json) -> None:
+        name, entry = (
+            resource["metadata"]["name"],
+            (resource["metadata"]["uid"], self.read(resource)),
+        )
+        # Most node updates are heartbeats.
+        if self._known.get(name) != entry:
+            self._known[name] = entry
+            if problem := getattr(entry[1], "problem", None):
+                log.warning("%s is withheld: %s", name, problem)
+            self.store(entry[1])
+            self.on_change()
+
+    def drop(self, uid: str, name: str) -> None:
+        # After a fresh list, the name may already belong to a new object.
+        if name in self._known and self._known[name][0] == uid:
+            del self._known[name]
+            self.remove(name)
+            self.on_change()
+
+    def synced(self, current: bool) -> None:
+        self.current = current
+
+
+class _Pods:
+    def __init__(
+        self, ledger: Ledger, namespace: str | None, on_change: Callable[[], None]
+    ) -> None:
+        self._ledger, self._namespace, self._on_change = ledger, namespace, on_change
+        self._agents: dict[str, dict[str, bool]] = {}
+        self.current = False
+        self.awaited: dict[str, asyncio.Event] = {}
+
+    def put(self, resource: Json) -> None:
+        pod = read_pod(resource)
+        if pod.problem and pod != self._ledger.pods.get(pod.uid):
+            log.warning("pod %s/%s cannot be counted: %s", pod.namespace, pod.name, pod.problem)
+        self._ledger.set_pod(pod)
+        if pod.node and self._is_agent(pod.namespace, resource["metadata"].get("labels") or {}):
+            self._agents.setdefault(pod.node, {})[pod.uid] = _serves(resource)
+            self._judge_agents(pod.node)
+        if self.awaited:
+            mark = (resource["metadata"].get("annotations") or {}).get(names.RETRY)
+            if mark in self.awaited:
+                self.awaited[mark].set()
+
+    def drop(self, uid: str, name: str) -> None:
+        pod = self._ledger.pods.get(uid)
+        held_room = (pod and pod.node) or self._ledger.reservation(uid)
+        self._ledger.remove_pod(uid)
+        if pod and pod.node and self._agents.get(pod.node, {}).pop(uid, None) is not None:
+            self._judge_agents(pod.node)
+        if held_room:
+            self._on_change()
+
+    def synced(self, current: bool) -> None:
+        self.current = current
+
+    def _is_agent(self, namespace: str, labels: dict[str, str]) -> bool:
+        return (
+            namespace == self._namespace
+            and labels.get(names.COMPONENT_LABEL) == "agent"
+            and labels.get("app.kubernetes.io/name") == "gpushare"
+        )
+
+    def _judge_agents(self, node: str) -> None:
+        # The node's status says the same, but up to ten seconds later.
+        self._ledger.set_agent_down(node, not any(self._agents[node].values()))
+        self._on_change()
+
+
+def _serves(agent: Json) -> bool:
+    return not agent["metadata"].get("deletionTimestamp") and any(
+        condition["type"] == "Ready" and condition["status"] == "True"
+        for condition in (agent.get("status") or {}).get("conditions") or ()
+    )
+
+
+class Feed:
+    """``namespace`` is gpushare's own, where its agents run."""
+
+    def __init__(self, ledger: Ledger, namespace: str | None) -> None:
+        self.ledger = ledger
+        # Set by whatever may have made room for a waiting pod.
+        self.changed = asyncio.Event()
+        notify = self.changed.set
+        self.pods = _Pods(ledger, namespace, notify)
+        self.sinks: dict[str, _Named[Any] | _Pods] = {
+            "/api/v1/nodes": _Named(read_node, ledger.set_node, ledger.remove_node, notify),
+            "/api/v1/namespaces": _Named(
+                read_namespace, ledger.set_namespace, ledger.remove_namespace, notify
+            ),
+            QUOTAS: _Named(read_quota, ledger.set_quota, ledger.remove_quota, notify),
+            POOLS: _Named(read_pool, ledger.set_pool, ledger.remove_pool, notify),
+            PODS: self.pods,
+        }
+
+    @property
+    def synced(self) -> bool:
+        return all(sink.current for sink in self.sinks.values())
+
+    async def run(self, api: Client) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for path, sink in self.sinks.items():
+                tasks.create_task(follow(api, path, sink, **_selection(path)))
+
+    async def read_once(self, api: Client) -> None:
+        async def read(path: str) -> None:
+            async for page in api.pages(path, **_selection(path)):
+                for resource in page["items"] or ():
+                    self.sinks[path].put(resource)
+
+        for result in await asyncio.gather(*map(read, self.sinks), return_exceptions=True):
+            if result is not None:
+                raise result
+
+
+def _selection(path: str) -> dict[str, str]:
+    return {"fieldSelector": UNFINISHED} if path == PODS else {}

@@ -1,0 +1,137 @@
+"""Keeps a sink equal to a collection, through silence, restarts and expired versions."""
+
+import asyncio
+import logging
+import random
+from contextlib import aclosing
+from typing import NoReturn, Protocol
+
+import orjson
+
+from gpushare.kube.client import ApiError, Client, Json
+
+log = logging.getLogger(__name__)
+
+# The server ends each watch after this long, so a longer silence is a dead connection.
+WATCH_SECONDS = 15
+_GRACE_SECONDS = 5
+_LONGEST_PAUSE = 2.0
+
+
+class Sink(Protocol):
+    def put(self, resource: Json) -> None: ...
+
+    def drop(self, uid: str, name: str) -> None: ...
+
+    def synced(self, current: bool) -> None:
+        """Whether the sink is known to hold the whole collection."""
+
+
+class Mirror:
+    """A sink that keeps the objects of a small collection."""
+
+    def __init__(self, changed: asyncio.Event | None = None) -> None:
+        self.objects: dict[str, Json] = {}
+        self.changed = changed or asyncio.Event()
+        self.current = False
+
+    def put(self, resource: Json) -> None:
+        self.objects[resource["metadata"]["uid"]] = resource
+        self.changed.set()
+
+    def drop(self, uid: str, name: str) -> None:
+        self.objects.pop(uid, None)
+        self.changed.set()
+
+    def synced(self, current: bool) -> None:
+        if current != self.current:
+            self.current = current
+            self.changed.set()
+
+
+async def follow(api: Client, path: str, sink: Sink, **params: str | int) -> NoReturn:
+    """Runs until cancelled. A kind that is not installed counts as empty until it is."""
+    await _Follower(api, path, sink, params).run()
+
+
+class _Follower:
+    def __init__(self, api: Client, path: str, sink: Sink, params: dict[str, str | int]) -> None:
+        self._api, self._path, self._sink, self._params = api, path, sink, params
+        self._names: dict[str, str] = {}
+        self._version: str | None = None
+
+    async def run(self) -> NoReturn:
+        pause = 0.0
+        while True:
+            try:
+                if self._version is None:
+                    await self._list()
+                elif pause:
+                    # A quiet watch gives no sign that the server is back.
+                    await self._api.get(self._path, limit=1, **self._params)
+                self._sink.synced(True)
+                await self._watch()
+                pause = 0.0
+            except ApiError as error:
+                pause = min(pause * 2 + 0.1, _LONGEST_PAUSE)
+                self._recover(error)
+                await asyncio.sleep(5 if error.status == 404 else pause * random.uniform(0.5, 1))
+
+    def _recover(self, error: ApiError) -> None:
+        if error.status == 404:
+            self._drop_all_but(set())
+        else:
+            log.warning("watch of %s: %s", self._path, error)
+        self._sink.synced(error.status == 404)
+        # 504 is a version that the server has not reached, as after restoring etcd.
+        if error.status in (404, 410, 504):
+            self._version = None
+
+    async def _list(self) -> None:
+        seen = set()
+        async for page in self._api.pages(self._path, **self._params):
+            for resource in page["items"] or ():
+                seen.add(self._put(resource))
+            version = page["metadata"]["resourceVersion"]
+        self._drop_all_but(seen)
+        self._version = version
+
+    async def _watch(self) -> None:
+        lines = self._api.lines(
+            self._path,
+            WATCH_SECONDS + _GRACE_SECONDS,
+            watch="true",
+            allowWatchBookmarks="true",
+            resourceVersion=self._version or "",
+            timeoutSeconds=WATCH_SECONDS,
+            **self._params,
+        )
+        async with aclosing(lines):
+            async for line in lines:
+                try:
+                    event = orjson.loads(line)
+                except orjson.JSONDecodeError:
+                    raise ApiError(0, "it ended in the middle of an event") from None
+                self._apply(event["type"], event["object"])
+
+    def _apply(self, change: str, resource: Json) -> None:
+        if change == "ERROR":
+            # A 410 arrives this way, inside an HTTP 200.
+            raise ApiError(resource.get("code", 0), resource.get("message", "watch failed"))
+        metadata = resource["metadata"]
+        if change == "DELETED":
+            self._names.pop(metadata["uid"], None)
+            self._sink.drop(metadata["uid"], metadata["name"])
+        elif change != "BOOKMARK":
+            self._put(resource)
+        self._version = metadata["resourceVersion"]
+
+    def _put(self, resource: Json) -> str:
+        uid: str = resource["metadata"]["uid"]
+        self._names[uid] = resource["metadata"]["name"]
+        self._sink.put(resource)
+        return uid
+
+    def _drop_all_but(self, kept: set[str]) -> None:
+        for uid in self._names.keys() - kept:
+            self._sink.drop(uid, self._names.pop(uid))
