@@ -1,0 +1,14 @@
+"""What an operator may change about placement."""
+
+from pydantic import Field
+
+from gpushare.model.quota import Size
+from gpushare.model.selector import Spec
+from gpushare.model.sizes import DEFAULT_CONTEXT_OVERHEAD_MIB
+
+
+class PlacementSettings(Spec):
+    # Zero means no cap.
+    max_pods_per_gpu: int = Field(0, ge=0)
+    # A share that comes to no more than this on a card does not fit that card.
+    context_overhead_mib: Size = Field(DEFAULT_CONTEXT_OVERHEAD_MIB, alias="contextOverhead")

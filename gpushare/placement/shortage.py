@@ -1,0 +1,176 @@
+"""Says why a pod that was found not to fit a node does not. What cannot change comes first."""
+
+from collections.abc import Iterator, Sequence
+
+from gpushare.model.inventory import Gpu
+from gpushare.model.lifetime import peak_use
+from gpushare.model.request import ContainerRequest, Request
+from gpushare.model.sizes import format_bandwidth, format_size
+from gpushare.placement.needs import need_on, total_gbps
+from gpushare.placement.node_state import TOLERATED_OUTSIDE_MIB, NodeState
+from gpushare.placement.quotas import Cap
+from gpushare.placement.refusal import Cause, Refusal, falls_short
+from gpushare.placement.settings import PlacementSettings
+
+
+class Shortage:
+    def __init__(self, state: NodeState, request: Request, settings: PlacementSettings) -> None:
+        self._state = state
+        self._settings = settings
+        self._gbps = total_gbps(request)
+        # For each GPU container, what it needs on each card that could ever take it.
+        self._needs = [
+            (c, [(g, n) for g in state.gpus if (n := need_on(c, g.model, g.memory_mib, settings))])
+            for c in request.containers
+            if c.gpu_count
+        ]
+
+    def evident(self, caps: Sequence[Cap]) -> Refusal | None:
+        """Any reason that holds whichever cards are chosen."""
+        return next(self._reasons(caps), None)
+
+    def together(self, gave_up: bool) -> Refusal:
+        """The reason when each container would fit by itself."""
+        wanted = " + ".join(_amount(c, counted=True) for c, _ in self._needs[:8])
+        topic = f"this pod's containers ({wanted}{' + ...' * (len(self._needs) > 8)})"
+        if gave_up:
+            return Refusal(Cause.FRAGMENTATION, f"no way was found to fit {topic} together", True)
+        need = self._least(None)
+        free = sum(c.free_mib for c in self._state.open_cards(self._settings.max_pods_per_gpu))
+        if free >= need:
+            return Refusal(
+                Cause.FRAGMENTATION, f"free GPU memory is too split up for {topic}", True
+            )
+        figures = f"at most {format_size(free)} is, {format_size(need - free)} short"
+        return falls_short(
+            Cause.MEMORY,
+            f"too little GPU memory is free for {topic}",
+            figures,
+            need - free,
+            resolvable=True,
+        )
+
+    def _reasons(self, caps: Sequence[Cap]) -> Iterator[Refusal]:
+        for container, needs in self._needs:
+            if len(needs) < container.gpu_count:
+                yield self._hardware(container, len(needs))
+        if self._gbps:
+            yield from self._nic_hardware()
+        for container, needs in self._needs:
+            yield from self._health(container, needs)
+        for cap in caps:
+            if (need := self._gbps if cap.rdma else self._least(cap)) > cap.left:
+                yield cap.refusal(need)
+        for container, needs in self._needs:
+            yield from self._room(container, [(g, n) for g, n in needs if not g.unavailable])
+        if self._gbps > (free := sum(self._state.open_nics().values())):
+            yield self._rdma("free", free, Cause.RDMA, resolvable=True)
+
+    def _least(self, cap: Cap | None) -> int:
+        """A lower bound on the MiB that the pod books, in all or under one cap."""
+
+        def least(container: ContainerRequest, needs: list[tuple[Gpu, int]]) -> int:
+            amounts = (
+                need - _tolerated(container, gpu) if cap is None or cap.covers(gpu.model) else 0
+                for gpu, need in needs
+            )
+            return sum(sorted(amounts)[: container.gpu_count])
+
+        return peak_use((c.kind, {0: least(c, needs)}) for c, needs in self._needs).get(0, 0)
+
+    def _hardware(self, container: ContainerRequest, usable: int) -> Refusal:
+        if not self._state.gpus:
+            return Refusal(Cause.MODEL if container.gpu_models else Cause.SIZE, "no GPUs")
+        models = " or ".join(container.gpu_models)
+        sizes = [gpu.memory_mib for gpu in self._state.gpus if container.allows(gpu.model)]
+        gpu = f"{models} GPU".strip()
+        if not sizes:
+            return Refusal(Cause.MODEL, f"no {gpu}")
+        if usable:
+            topic = f"fewer than {container.gpu_count} {gpu}s"
+            topic += f" that can hold {_amount(container)}" if container.hooked else ""
+            short = container.gpu_count - usable
+            return falls_short(Cause.SIZE, topic, f"at most {usable}", short, resolvable=False)
+        if container.gpu_percent:
+            overhead = format_size(self._settings.context_overhead_mib)
+            topic = f"{_amount(container)} of a GPU is no more than a CUDA context's {overhead}"
+            figures = f"at most {format_size(container.memory_on(max(sizes)))}"
+        else:
+            topic = f"no {gpu} is as large as {_amount(container)}"
+            figures = f"the largest offers {format_size(max(sizes))}"
+        return falls_short(Cause.SIZE, topic, figures, -max(sizes), resolvable=False)
+
+    def _nic_hardware(self) -> Iterator[Refusal]:
+        nics = self._state.nics
+        if not nics:
+            yield Refusal(Cause.RDMA, "no RDMA NICs")
+        healthy = sum(nic.gbps for nic in nics if not nic.unavailable)
+        if self._gbps > healthy:
+            down = any(nic.unavailable for nic in nics)
+            where, cause = ("on NICs that are up", Cause.HEALTH) if down else ("in all", Cause.RDMA)
+            yield self._rdma(where, healthy, cause, resolvable=False)
+
+    def _rdma(self, where: str, have: int, cause: Cause, *, resolvable: bool) -> Refusal:
+        short = self._gbps - have
+        topic = f"less than {format_bandwidth(self._gbps)} of RDMA {where}"
+        figures = f"at most {format_bandwidth(have)}, {format_bandwidth(short)} short"
+        return falls_short(cause, topic, figures, short, resolvable=resolvable)
+
+    def _health(
+        self, container: ContainerRequest, needs: list[tuple[Gpu, int]]
+    ) -> Iterator[Refusal]:
+        count = container.gpu_count
+        healthy = [(gpu, need) for gpu, need in needs if not gpu.unavailable]
+        if len(healthy) < count:
+            topic = "GPUs that would fit are unhealthy"
+            figures = f"{count} needed, at most {len(healthy)} healthy"
+            yield falls_short(Cause.HEALTH, topic, figures, count - len(healthy), resolvable=False)
+        shorts = sorted(
+            need - _tolerated(container, gpu) - (gpu.memory_mib - gpu.outside_mib)
+            for gpu, need in healthy
+        )
+        if (short := shorts[count - 1]) > 0:
+            topic = f"processes outside gpushare leave no room for {_amount(container, True)}"
+            figures = f"at least {format_size(short)} short"
+            yield falls_short(Cause.MEMORY, topic, figures, short, resolvable=False)
+
+    def _room(self, container: ContainerRequest, needs: list[tuple[Gpu, int]]) -> Iterator[Refusal]:
+        state, count, most_pods = self._state, container.gpu_count, self._settings.max_pods_per_gpu
+        cards = {card.gpu.uuid: card for card in state.open_cards(0)}
+        rooms = [(need, cards[gpu.uuid]) for gpu, need in needs]
+        fitting = [
+            card.gpu.uuid
+            for need, card in rooms
+            if need - _tolerated(container, card.gpu) <= card.free_mib
+            and card.free_mib > 0
+            and (container.hooked or card.empty)
+        ]
+        if len(fitting) >= count:
+            if most_pods and sum(state.pods_on_gpu.get(u, 0) < most_pods for u in fitting) < count:
+                message = f"GPUs with room already have the most pods allowed on one ({most_pods})"
+                yield Refusal(Cause.POD_LIMIT, message, True)
+            return
+        split = sum(card.free_mib for _, card in rooms) >= sum(sorted(n for n, _ in rooms)[:count])
+        short = count - len(fitting)
+        if count > 1:
+            what = f"have {_amount(container)} free" if container.hooked else "are empty"
+            topic, figures = f"fewer than {count} GPUs {what}", f"at most {len(fitting)}"
+        else:
+            short, free = min((need - card.free_mib, card.free_mib) for need, card in rooms)
+            what = f"has {_amount(container)} free" if container.hooked else "is empty"
+            topic, figures = f"no GPU {what}", f"at least {format_size(short)} short"
+            if container.gpu_memory_mib:
+                figures = f"at most {format_size(free)}, {format_size(short)} short"
+        topic += ", though the node has that much in pieces" if split else ""
+        cause = Cause.FRAGMENTATION if split else Cause.MEMORY
+        yield falls_short(cause, topic, figures, short, resolvable=True)
+
+
+def _tolerated(container: ContainerRequest, gpu: Gpu) -> int:
+    return min(gpu.outside_mib, TOLERATED_OUTSIDE_MIB) if container.gpu_percent else 0
+
+
+def _amount(container: ContainerRequest, counted: bool = False) -> str:
+    size = container.gpu_memory_mib
+    amount = format_size(size) if size else f"{container.gpu_percent:g}%"
+    return f"{container.gpu_count} x {amount}" if counted and container.gpu_count > 1 else amount

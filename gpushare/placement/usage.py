@@ -1,0 +1,96 @@
+"""What each namespace holds, and so each quota."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpushare.model.grant import Grant
+from gpushare.model.members import Members
+from gpushare.model.node import NamespaceFacts
+from gpushare.model.pod import PodFacts
+from gpushare.model.quota import Quota
+from gpushare.placement.tally import tally
+
+
+def is_member(members: Members, namespace: str, known: Mapping[str, NamespaceFacts]) -> bool | None:
+    """None when it depends on labels that have not been seen yet."""
+    if facts := known.get(namespace):
+        return members.includes(namespace, facts.labels)
+    selector = members.namespace_selector
+    if namespace in members.namespaces or selector is None:
+        return namespace in members.namespaces
+    return None if selector.match_labels or selector.match_expressions else True
+
+
+@dataclass(slots=True)
+class Usage:
+    # By the card's full name.
+    card_mib: dict[str, int] = field(default_factory=dict)
+    rdma_gbps: int = 0
+    pods: int = 0
+    unreadable_pods: int = 0
+
+    @staticmethod
+    def of(grant: Grant | None) -> "Usage":
+        """One pod's. It goes by the grant alone, as the card may have left the inventory."""
+        if grant is None:
+            return Usage(pods=1, unreadable_pods=1)
+        models = {gpu.uuid: gpu.model for c in grant.containers for gpu in c.gpus}
+        usage = Usage(rdma_gbps=sum(grant.nic_use().values()), pods=1)
+        for uuid, mib in grant.gpu_use().items():
+            tally(usage.card_mib, models[uuid], mib)
+        return usage
+
+    def add(self, other: "Usage", sign: int = 1) -> None:
+        for card, mib in other.card_mib.items():
+            tally(self.card_mib, card, sign * mib)
+        self.rdma_gbps += sign * other.rdma_gbps
+        self.pods += sign * other.pods
+        self.unreadable_pods += sign * other.unreadable_pods
+
+
+class UsageBook:
+    """Quotas' totals are summed when first asked for, then kept up to date pod by pod."""
+
+    def __init__(self, quotas: Mapping[str, Quota], known: Mapping[str, NamespaceFacts]) -> None:
+        self._quotas = quotas
+        self._known = known
+        self.by_namespace: dict[str, Usage] = {}
+        self._by_quota: dict[str, Usage] = {}
+        self._quotas_over: dict[str, tuple[Quota, ...]] = {}
+
+    def membership_changed(self) -> None:
+        self._by_quota.clear()
+        self._quotas_over.clear()
+
+    def count(self, pod: PodFacts, grant: Grant | None, sign: int) -> None:
+        if grant is None and pod.problem is None:
+            return
+        usage = Usage.of(grant)
+        total = self.by_namespace.get(pod.namespace)
+        if total is None:
+            total = self.by_namespace[pod.namespace] = Usage()
+        total.add(usage, sign)
+        if not total.pods:
+            del self.by_namespace[pod.namespace]
+        if self._by_quota:
+            for quota in self.quotas_over(pod.namespace):
+                if quota.name in self._by_quota:
+                    self._by_quota[quota.name].add(usage, sign)
+
+    def quotas_over(self, namespace: str) -> tuple[Quota, ...]:
+        """A namespace whose labels are unknown counts against every quota that might select it."""
+        if namespace not in self._quotas_over:
+            self._quotas_over[namespace] = tuple(
+                quota
+                for _, quota in sorted(self._quotas.items())
+                if is_member(quota.members, namespace, self._known) is not False
+            )
+        return self._quotas_over[namespace]
+
+    def of_quota(self, quota: Quota) -> Usage:
+        if quota.name not in self._by_quota:
+            total = self._by_quota[quota.name] = Usage()
+            for namespace, usage in self.by_namespace.items():
+                if is_member(quota.members, namespace, self._known) is not False:
+                    total.add(usage)
+        return self._by_quota[quota.name]
