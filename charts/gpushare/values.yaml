@@ -40,6 +40,8 @@ scheduler:
   nodeSelector: {}
   tolerations: []
   priorityClassName: system-cluster-critical
+  # -- How long each of gpushare's own webhook certificates lasts: 90 days.
+  certificateSeconds: 7776000
 
 # -- The stock kube-scheduler that runs beside the extender.
 kubeScheduler:

@@ -95,7 +95,7 @@ async def _from_kubeconfig(kubeconfig: str | None, context: str | None) -> Crede
     config: Any = Configuration()
     files = os.pathsep.join(map(str, _kubeconfig_files(kubeconfig)))
     try:
-        loader = await load_kube_config(files, context, config, persist_config=False)
+        loader = await load_kube_config(files, context, config, False)  # type: ignore[no-untyped-call]
         tls = _trusting(config.ssl_ca_cert)
         if config.cert_file:
             tls.load_cert_chain(config.cert_file, config.key_file)

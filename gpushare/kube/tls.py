@@ -84,6 +84,9 @@ class Tls:
                 for hook in configuration.get("webhooks") or ()
             )
             return
+        if secret is None:
+            log.warning("the Secret %s is missing: helm upgrade restores it", self._secret_name)
+            return
         now = datetime.now(UTC)
         stored = _pairs(_decoded(secret))
         pairs = renew(stored, self.host, now, self._lifetime)
@@ -94,17 +97,13 @@ class Tls:
         self._serve(to_serve(pairs, now), bundle)
         self.ready = True
 
-    async def _store(self, secret: Json | None, pairs: Sequence[KeyPair]) -> None:
+    async def _store(self, secret: Json, pairs: Sequence[KeyPair]) -> None:
         data = {
             f"{index}.{suffix}": b64encode(content).decode()
             for index, pair in enumerate(pairs)
             for suffix, content in (("crt", pair.certificate), ("key", pair.key))
         }
-        if secret is None:
-            body = {"metadata": {"name": self._secret_name}, "data": data}
-            await self._api.create(self._secrets, body)
-        else:
-            await self._api.replace(f"{self._secrets}/{self._secret_name}", secret | {"data": data})
+        await self._api.replace(f"{self._secrets}/{self._secret_name}", secret | {"data": data})
         log.info("stored %d certificates", len(pairs))
 
     async def _publish(self, bundle: str) -> None:

@@ -1,0 +1,218 @@
+"""kube-scheduler's extender verbs: filter, prioritize, preempt and bind."""
+
+import asyncio
+import contextlib
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from gpushare.kube.client import ApiError, Client, Json, pod_path
+from gpushare.model import names
+from gpushare.model.errors import GpushareError
+from gpushare.model.pod import PodFacts, containers_in_order, has_soft_preferences
+from gpushare.placement.decide import choose
+from gpushare.placement.ledger import Ledger
+from gpushare.placement.refusal import Refusal
+from gpushare.scheduler.bodies import parse, parse_pod
+from gpushare.scheduler.booking import Bookings
+from gpushare.scheduler.metrics import Metrics
+from gpushare.scheduler.preempting import Preemptor
+from gpushare.scheduler.waiting import Waiting
+
+_TOP_SCORE = 10
+_CHOICE_WAIT_SECONDS = 0.25
+_BIND_ATTEMPTS = 3
+_PASSED_KEPT = 4096
+_COUNTED = {"cpu", "memory", names.GPU_MEMORY, names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS}
+
+
+class _NodesArgs(BaseModel):
+    pod: Json = Field(alias="Pod")
+    nodes: list[str] = Field(alias="NodeNames")
+
+
+class _Victim(BaseModel):
+    uid: str = Field(alias="UID")
+
+
+class _Victims(BaseModel):
+    pods: list[_Victim] | None = Field(alias="Pods")
+
+
+class _PreemptArgs(BaseModel):
+    pod: Json = Field(alias="Pod")
+    victims: dict[str, _Victims] = Field(alias="NodeNameToMetaVictims")
+
+
+class _BindArgs(BaseModel):
+    name: str = Field(alias="PodName", pattern=r"^[a-z0-9][a-z0-9.-]*$")
+    namespace: str = Field(alias="PodNamespace", pattern=r"^[a-z0-9-]+$")
+    uid: str = Field(alias="PodUID")
+    node: str = Field(alias="Node")
+
+
+class Extender:
+    def __init__(
+        self,
+        api: Client,
+        ledger: Ledger,
+        bookings: Bookings,
+        preemptor: Preemptor,
+        waiting: Waiting,
+        metrics: Metrics,
+    ) -> None:
+        self._api, self._ledger, self._bookings = api, ledger, bookings
+        self._preemptor, self._waiting, self._metrics = preemptor, waiting, metrics
+        # The bind verb names only the pod, so what filter saw saves reading it again.
+        self._passed: OrderedDict[str, tuple[PodFacts, str]] = OrderedDict()
+        # The pod whose node kube-scheduler is choosing, and a signal that it has.
+        self._undecided: tuple[str, asyncio.Event] | None = None
+
+    async def filter(self, body: Any) -> Json:
+        args = parse(_NodesArgs, body)
+        pod, version = parse_pod(args.pod)
+        if not pod.asks:
+            return {"NodeNames": args.nodes}
+        if pod.problem:
+            return {"FailedAndUnresolvableNodes": dict.fromkeys(args.nodes, pod.problem)}
+        await self._await_last_choice()
+        try:
+            await self._bookings.prepare(pod)
+        except GpushareError as error:
+            return {"Error": str(error)}
+        with self._metrics.decision_seconds.time():
+            passed, refusals = self._place(pod, args.nodes, has_soft_preferences(args.pod))
+        if not passed:
+            return await self._refuse(pod, refusals)
+        self._waiting.accept(pod)
+        self._preemptor.forget(pod)
+        self._passed[pod.uid] = (pod, version)
+        if len(self._passed) > _PASSED_KEPT:
+            self._passed.popitem(last=False)
+        return {"NodeNames": passed}
+
+    async def prioritize(self, body: Any) -> list[Json]:
+        args = parse(_NodesArgs, body)
+        pod, _ = parse_pod(args.pod)
+        ranking = choose(self._ledger, pod, args.nodes).ranking() if pod.request else []
+        # Each doubling of rank costs a point, so the best node stands alone at the top.
+        scores = {node: max(0, _TOP_SCORE - rank.bit_length()) for rank, node in enumerate(ranking)}
+        return [{"Host": node, "Score": scores.get(node, 0)} for node in args.nodes]
+
+    async def preempt(self, body: Any) -> Json:
+        """kube-scheduler chose victims by node totals. Ours free one GPU, or there are none."""
+        args = parse(_PreemptArgs, body)
+        pod, _ = parse_pod(args.pod)
+        if not pod.asks:
+            return {"NodeNameToMetaVictims": body["NodeNameToMetaVictims"]}
+        try:
+            await self._bookings.prepare(pod)
+        except GpushareError:
+            return {"NodeNameToMetaVictims": {}}
+        theirs = {node: [v.uid for v in found.pods or ()] for node, found in args.victims.items()}
+        plan = None
+        if pod.request and not self._preemptor.under_way(pod):
+            required = theirs if _needs_more_than_we_count(args.pod["spec"]) else None
+            plan = self._preemptor.claim(pod, list(theirs), required)
+        if plan is None or not plan.victims:
+            return {"NodeNameToMetaVictims": {}}
+        victims = {"Pods": [{"UID": v.uid} for v in plan.victims], "NumPDBViolations": 0}
+        return {"NodeNameToMetaVictims": {plan.node: victims}}
+
+    async def bind(self, body: Any) -> Json:
+        args = parse(_BindArgs, body)
+        try:
+            await self._bind(args)
+        except GpushareError as error:
+            self._bookings.release_hold(args.uid)
+            self._metrics.binds.labels("refused").inc()
+            return {"Error": str(error)}
+        finally:
+            self._choice_made(args.uid)
+        self._metrics.binds.labels("bound").inc()
+        return {}
+
+    def _place(
+        self, pod: PodFacts, nodes: list[str], leave_choice: bool
+    ) -> tuple[list[str], Mapping[str, Refusal]]:
+        held = self._ledger.reservation(pod.uid)
+        # Room that was freed for this pod is used, although another node may score better by now.
+        choice = choose(self._ledger, pod, [held.node]) if held and held.node in nodes else None
+        if choice is None or choice.best is None:
+            choice = choose(self._ledger, pod, nodes)
+        if choice.best is None:
+            return [], choice.refusals()
+        if leave_choice and len(ranking := choice.ranking()) > 1:
+            self._undecided = (pod.uid, asyncio.Event())
+            return ranking, {}
+        # Binding is asynchronous, so the next pod's filter may come before this pod's bind.
+        grant = self._bookings.plan(pod, choice.best)
+        if isinstance(grant, Refusal):
+            return [], {choice.best: grant}
+        self._bookings.hold(pod, choice.best, grant)
+        return [choice.best], {}
+
+    async def _refuse(self, pod: PodFacts, refusals: Mapping[str, Refusal]) -> Json:
+        self._waiting.refuse(pod, refusals)
+        hopeful = {node: r.message for node, r in refusals.items() if r.resolvable}
+        plan = self._preemptor.under_way(pod)
+        if plan is None:
+            self._bookings.release_hold(pod.uid)
+            plan = await self._preemptor.make_room(pod, list(hopeful)) if hopeful else None
+        if plan and plan.node in hopeful:
+            hopeful[plan.node] += " (room is held while preempted pods stop)"
+        hopeless = {node: r.message for node, r in refusals.items() if not r.resolvable}
+        return {"NodeNames": [], "FailedNodes": hopeful, "FailedAndUnresolvableNodes": hopeless}
+
+    async def _await_last_choice(self) -> None:
+        """No room can be held before the node is known, and its bind is a moment away."""
+        if self._undecided:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._undecided[1].wait(), _CHOICE_WAIT_SECONDS)
+            self._undecided = None
+
+    def _choice_made(self, uid: str) -> None:
+        if self._undecided and self._undecided[0] == uid:
+            self._undecided[1].set()
+
+    async def _bind(self, args: _BindArgs) -> None:
+        known = self._passed.pop(args.uid, None)
+        for attempts_left in reversed(range(_BIND_ATTEMPTS)):
+            pod, version = known or parse_pod(
+                await self._api.get(pod_path(args.namespace, args.name))
+            )
+            if pod.uid != args.uid or pod.node or pod.problem:
+                raise GpushareError(pod.problem or "the pod was replaced or is bound already")
+            try:
+                return await self._send_binding(pod, version, args.node)
+            except ApiError as error:
+                if 400 <= error.status < 500:
+                    self._bookings.take_back(pod)
+                # A conflict is most often a harmless change to the pod since it was read.
+                if error.status != 409 or not attempts_left:
+                    raise
+                known = None
+
+    async def _send_binding(self, pod: PodFacts, version: str, node: str) -> None:
+        metadata: Json = {"name": pod.name, "uid": pod.uid}
+        if pod.request:
+            grant = await self._bookings.grant(pod, node)
+            self._choice_made(pod.uid)
+            if isinstance(grant, Refusal):
+                raise GpushareError(grant.message)
+            metadata |= {"resourceVersion": version, "annotations": grant.annotations()}
+        binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}
+        await self._api.create(f"{pod_path(pod.namespace, pod.name)}/binding", binding)
+
+
+def _needs_more_than_we_count(spec: Json) -> bool:
+    """Then kube-scheduler's victims may be in the way for reasons that the ledger cannot see."""
+    containers = [container for _, container in containers_in_order(spec)]
+    return bool(
+        (spec.get("affinity") or {}).get("podAntiAffinity")
+        or spec.get("topologySpreadConstraints")
+        or any(port.get("hostPort") for c in containers for port in c.get("ports") or ())
+        or any(set((c.get("resources") or {}).get("requests") or ()) - _COUNTED for c in containers)
+    )

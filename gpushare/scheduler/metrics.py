@@ -1,0 +1,91 @@
+"""The scheduler's metrics. Only the leader reports the cluster's state, so sums count it once."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gpushare.model.sizes import MIB
+from gpushare.placement.ledger import Ledger
+from gpushare.placement.quotas import quota_use
+from gpushare.scheduler.leadership import Leadership
+from gpushare.scheduler.waiting import Waiting
+
+_BYTES_PER_GBIT = 125_000_000
+
+
+class Metrics(Collector):
+    def __init__(self, ledger: Ledger, leadership: Leadership, waiting: Waiting) -> None:
+        self._ledger, self._leadership, self._waiting = ledger, leadership, waiting
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+        self.decision_seconds = Histogram(
+            "gpushare_decision_duration_seconds",
+            "Time taken to choose a node for a pod.",
+            buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5),
+            registry=self.registry,
+        )
+        self.binds = Counter(
+            "gpushare_binds", "Binds, by result.", ["result"], registry=self.registry
+        )
+        for result in ("bound", "refused"):
+            self.binds.labels(result)
+
+    def collect(self) -> Iterator[Metric]:
+        leading = self._leadership.leading
+        yield GaugeMetricFamily("gpushare_leader", "1 on the replica that may grant.", leading)
+        if leading:
+            yield from self._quotas()
+            yield self._waiting_pods()
+            yield self._unreadable()
+
+    def _quotas(self) -> Iterator[Metric]:
+        memory, rdma = (
+            {
+                kind: GaugeMetricFamily(
+                    f"gpushare_quota_{resource}_{kind}_{unit}", f"{text} {what}.", labels=labels
+                )
+                for kind, text in (("used", "A quota's granted"), ("limit", "A quota's cap on"))
+            }
+            for resource, unit, what, labels in (
+                ("gpu_memory", "bytes", "GPU memory, in all or of one model", ["quota", "model"]),
+                ("rdma", "bytes_per_second", "RDMA bandwidth", ["quota"]),
+            )
+        )
+        for name, quota in self._ledger.quotas.items():
+            use = quota_use(self._ledger, name)
+            memory["used"].add_metric([name, ""], use.gpu_memory_mib * MIB)
+            rdma["used"].add_metric([name], use.rdma_gbps * _BYTES_PER_GBIT)
+            if quota.gpu_memory_mib is not None:
+                memory["limit"].add_metric([name, ""], quota.gpu_memory_mib * MIB)
+            if quota.rdma_gbps is not None:
+                rdma["limit"].add_metric([name], quota.rdma_gbps * _BYTES_PER_GBIT)
+            for model, limit in quota.model_mib.items():
+                memory["used"].add_metric([name, model], use.model_mib.get(model, 0) * MIB)
+                memory["limit"].add_metric([name, model], limit * MIB)
+        yield from (*memory.values(), *rdma.values())
+
+    def _waiting_pods(self) -> Metric:
+        family = GaugeMetricFamily(
+            "gpushare_waiting_pods", "Pods that ask and are not placed.", labels=["reason"]
+        )
+        for cause, count in {"other": 0, **self._waiting.by_cause()}.items():
+            family.add_metric([cause], count)
+        return family
+
+    def _unreadable(self) -> Metric:
+        family = GaugeMetricFamily(
+            "gpushare_unreadable_objects", "Objects that cannot be read.", labels=["kind"]
+        )
+        ledger = self._ledger
+        nodes = (node.facts for node in ledger.nodes.values() if node.facts.inventory is None)
+        for kind, objects in (
+            ("Pod", ledger.pods.values()),
+            ("Node", nodes),
+            ("GPUQuota", ledger.quotas.values()),
+            ("GPUPool", ledger.pools.values()),
+        ):
+            family.add_metric([kind], sum(1 for found in objects if found.problem))
+        return family

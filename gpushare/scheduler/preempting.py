@@ -1,0 +1,125 @@
+"""Carries out preemption plans, and holds the freed room for the pod that it was freed for."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import NoReturn
+
+from gpushare.kube.client import ApiError, Client, Json, pod_path
+from gpushare.kube.events import Recorder, pod_reference
+from gpushare.kube.watch import Mirror, follow
+from gpushare.model.pod import PodFacts
+from gpushare.model.selector import Selector
+from gpushare.placement.ledger import Ledger
+from gpushare.placement.preemption import DisruptionBudget, Preemption, plan_preemption
+from gpushare.placement.refusal import Refusal
+from gpushare.scheduler.booking import HOLD_SECONDS, Bookings
+
+log = logging.getLogger(__name__)
+
+
+class Preemptor:
+    def __init__(self, api: Client, ledger: Ledger, bookings: Bookings, events: Recorder) -> None:
+        self._api, self._ledger, self._bookings, self._events = api, ledger, bookings, events
+        self._budgets = Mirror()
+        # By the UID of the pod that room is being made for.
+        self._under_way: dict[str, Preemption] = {}
+
+    def under_way(self, pod: PodFacts) -> Preemption | None:
+        """The plan whose victims have yet to leave. Until they have, nobody else is evicted."""
+        plan = self._under_way.get(pod.uid)
+        return (
+            plan if plan and self._ledger.reservation(pod.uid) and self._remaining(plan) else None
+        )
+
+    def forget(self, pod: PodFacts) -> None:
+        self._under_way.pop(pod.uid, None)
+
+    def claim(
+        self,
+        pod: PodFacts,
+        nodes: Sequence[str],
+        required: Mapping[str, Collection[str]] | None = None,
+    ) -> Preemption | None:
+        """Plans, and holds the room. The caller sees to it that the victims go."""
+        if not pod.may_preempt or not self._budgets.current:
+            return None
+        budgets = [_read_budget(budget) for budget in self._budgets.objects.values()]
+        plan = plan_preemption(self._ledger, pod, nodes, budgets, required=required or {})
+        if plan is None or plan.budget_violations:
+            return None
+        with self._ledger.trial(remove=[victim.uid for victim in plan.victims]):
+            grant = self._bookings.plan(pod, plan.node)
+        if isinstance(grant, Refusal):
+            return None
+        self._bookings.hold(pod, plan.node, grant)
+        self._under_way[pod.uid] = plan
+        return plan
+
+    async def make_room(self, pod: PodFacts, nodes: Sequence[str]) -> Preemption | None:
+        """For when only we refuse the nodes, so kube-scheduler sees no reason to preempt."""
+        plan = self.claim(pod, nodes)
+        if plan is None:
+            return None
+        victims = [victim for victim in plan.victims if not victim.terminating]
+        try:
+            # The trial run keeps one guarded victim from making the others' eviction pointless.
+            await asyncio.gather(*(self._evict(victim, dryRun="All") for victim in victims))
+            await asyncio.gather(*(self._evict(victim) for victim in victims))
+        except ApiError as error:
+            log.warning("no room was made for %s/%s: %s", pod.namespace, pod.name, error)
+            self.forget(pod)
+            self._bookings.release_hold(pod.uid)
+            return None
+        message = f"Preempted by pod {pod.uid} on node {plan.node}"
+        for victim in victims:
+            about = pod_reference(victim.namespace, victim.name, victim.uid)
+            await self._events.record(about, "Preempted", message, "Normal")
+        return plan
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(
+                follow(self._api, "/apis/policy/v1/poddisruptionbudgets", self._budgets)
+            )
+            tasks.create_task(self._renew_holds())
+
+    async def _renew_holds(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(HOLD_SECONDS / 4)
+            for uid, plan in list(self._under_way.items()):
+                held = self._ledger.reservation(uid)
+                if held is None:
+                    del self._under_way[uid]
+                elif any(victim.terminating for victim in self._remaining(plan)):
+                    self._bookings.hold(held.pod, held.node, held.grant)
+
+    def _remaining(self, plan: Preemption) -> list[PodFacts]:
+        pods = self._ledger.pods
+        return [pods[victim.uid] for victim in plan.victims if victim.uid in pods]
+
+    async def _evict(self, victim: PodFacts, **params: str) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": victim.namespace, "name": victim.name},
+            "deleteOptions": {"preconditions": {"uid": victim.uid}},
+        }
+        try:
+            await self._api.create(
+                f"{pod_path(victim.namespace, victim.name)}/eviction", eviction, **params
+            )
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+
+def _read_budget(budget: Json) -> DisruptionBudget:
+    selector = budget["spec"].get("selector")
+    # A budget with no selector guards no pod, and one with an empty selector guards all.
+    nothing = {"matchLabels": {"": ""}}
+    return DisruptionBudget(
+        budget["metadata"]["namespace"],
+        Selector.model_validate(nothing if selector is None else selector),
+        (budget.get("status") or {}).get("disruptionsAllowed", 0),
+    )

@@ -1,0 +1,148 @@
+"""Puts the scheduler's parts together, and serves them until it is told to stop."""
+
+import asyncio
+import logging
+import signal
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from functools import partial
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from gpushare.admission.routes import ROUTES
+from gpushare.kube.client import Client, Json
+from gpushare.kube.events import Recorder
+from gpushare.kube.feed import Feed
+from gpushare.kube.lease import Lease
+from gpushare.kube.tls import Tls
+from gpushare.model import names
+from gpushare.placement.ledger import Ledger
+from gpushare.scheduler.bodies import Handler, json_route
+from gpushare.scheduler.booking import Bookings
+from gpushare.scheduler.extender import Extender
+from gpushare.scheduler.leadership import Leadership
+from gpushare.scheduler.metrics import Metrics
+from gpushare.scheduler.preempting import Preemptor
+from gpushare.scheduler.quota_status import keep_quota_status
+from gpushare.scheduler.reviews import review_route
+from gpushare.scheduler.settings import SchedulerSettings
+from gpushare.scheduler.waiting import Waiting
+
+log = logging.getLogger(__name__)
+
+WEBHOOK_PORT = 8443
+STATUS_PORT = 8080
+EXTENDER_PORT = 8888
+# The API server goes on calling for a moment after a pod has left the Service.
+_DRAIN_SECONDS = 3
+
+
+class Server:
+    def __init__(self, api: Client, settings: SchedulerSettings) -> None:
+        self._api, self._settings = api, settings
+        self._stopping = asyncio.Event()
+        self.ledger = ledger = Ledger(settings.placement)
+        self.feed = Feed(ledger, api.namespace)
+        self.tls = Tls(api, settings.cert_manager, timedelta(seconds=settings.certificate_seconds))
+        self.leadership = Leadership(api, Lease(api), self.feed, socket.gethostname())
+        events = Recorder(api, names.SCHEDULER)
+        self.bookings = Bookings(api, self.feed, self.leadership)
+        self.preemptor = Preemptor(api, ledger, self.bookings, events)
+        self.waiting = Waiting(api, self.feed, self.leadership, events)
+        self.metrics = Metrics(ledger, self.leadership, self.waiting)
+        self.extender = Extender(
+            api, ledger, self.bookings, self.preemptor, self.waiting, self.metrics
+        )
+
+    async def run(self) -> None:
+        """If any part dies, so does the process: a restart is safe, and half a scheduler is not."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        async with AsyncExitStack() as listeners, asyncio.TaskGroup() as group:
+            await self._listen(listeners, self._status_routes(), STATUS_PORT)
+            await self._listen(listeners, self._webhook_routes(), WEBHOOK_PORT, tls=self.tls.server)
+            # Whoever reaches this port can bind pods, so only our own pod may.
+            await self._listen(listeners, self._extender_routes(), EXTENDER_PORT, "127.0.0.1")
+            tasks = [
+                group.create_task(work)
+                for work in (
+                    self.feed.run(self._api),
+                    self.tls.run(),
+                    self.leadership.lease.run(),
+                    self.leadership.run(),
+                    self.bookings.run(),
+                    self.preemptor.run(),
+                    self.waiting.run(),
+                    keep_quota_status(self._api, self.ledger, self.leadership),
+                )
+            ]
+            log.info("serving")
+            await self._stopping.wait()
+            await asyncio.sleep(_DRAIN_SECONDS)
+            for task in tasks:
+                task.cancel()
+
+    def _extender_routes(self) -> dict[str, Handler]:
+        extender = self.extender
+        verbs = (extender.filter, extender.prioritize, extender.preempt, extender.bind)
+        return {f"POST /{verb.__name__}": json_route(verb) for verb in verbs}
+
+    def _webhook_routes(self) -> dict[str, Handler]:
+        async def decide(path: str, request: Json) -> Json:
+            return ROUTES[path](request, self._settings.admission, self.ledger)
+
+        return {f"POST {path}": review_route(partial(decide, path)) for path in ROUTES}
+
+    def _status_routes(self) -> dict[str, Handler]:
+        async def alive(_: web.Request) -> web.Response:
+            return web.Response(text="ok\n")
+
+        async def ready(_: web.Request) -> web.Response:
+            obstacle = self._not_ready()
+            return web.Response(text=f"{obstacle or 'ok'}\n", status=503 if obstacle else 200)
+
+        async def metrics(_: web.Request) -> web.Response:
+            body = generate_latest(self.metrics.registry)
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+        return {"GET /healthz": alive, "GET /readyz": ready, "GET /metrics": metrics}
+
+    def _not_ready(self) -> str | None:
+        if self._stopping.is_set():
+            return "stopping"
+        if not self.tls.ready:
+            return "the webhook has no certificate that the API server trusts"
+        return None if self.feed.synced else "the ledger is not in step with the cluster"
+
+    async def _listen(
+        self,
+        listeners: AsyncExitStack,
+        routes: Mapping[str, Handler],
+        port: int,
+        host: str | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        @web.middleware
+        async def close_when_stopping(request: web.Request, handler: Handler) -> web.StreamResponse:
+            response = await handler(request)
+            if self._stopping.is_set():
+                response.force_close()
+            return response
+
+        app = web.Application(middlewares=[close_when_stopping])
+        for route, handler in routes.items():
+            method, path = route.split()
+            app.router.add_route(method, path, handler)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2, auto_decompress=False)
+        await runner.setup()
+        listeners.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+
+
+async def serve(settings: SchedulerSettings) -> None:
+    async with await Client.connect() as api:
+        await Server(api, settings).run()
