@@ -1,7 +1,7 @@
 """The decisions that schedulers ask for. None books anything, and all ignore what the pod holds."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from gpushare.placement.usage import Usage
 
 _UNKNOWN_NODE = Refusal(Cause.HEALTH, "the node is not known to gpushare yet")
 _NO_REQUEST = Refusal(Cause.REQUEST, "the pod has no gpushare request")
-_ANY_TIME = datetime.fromtimestamp(0).astimezone()
+# For a grant that is made only to be measured.
+ANY_TIME = datetime.fromtimestamp(0, UTC)
 
 
 class Question:
@@ -67,7 +68,7 @@ class Question:
         if search.run():
             return None
         if self.caps and (plan := self._search(state, ()).run()):
-            refusal = quota_refusal(self.caps, Usage.of(Grant(_ANY_TIME, plan)))
+            refusal = quota_refusal(self.caps, Usage.of(Grant(ANY_TIME, plan)))
         return refusal or shortage.together(search.gave_up)
 
     def candidates(self, names: Sequence[str]) -> Iterator[str]:

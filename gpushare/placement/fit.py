@@ -38,7 +38,10 @@ class Search:
         caps: Sequence[Cap],
         settings: PlacementSettings,
         preference: Preference = tightest,
+        linked: bool = True,
     ) -> None:
+        """With `linked`, the links between several GPUs count for more than the preference."""
+        self._linked = linked
         self._request = request
         self._settings = settings
         self._preference = preference
@@ -159,7 +162,7 @@ class Search:
     def _best_linked(
         self, ranked: list[int], ranks: dict[int, tuple[Any, ...]], count: int
     ) -> list[Sequence[int]]:
-        if count in (1, len(ranked)):
+        if not self._linked or count in (1, len(ranked)):
             return []
 
         def cost(cards: Sequence[int]) -> tuple[Any, ...]:
