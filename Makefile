@@ -1,0 +1,34 @@
+# Each target installs what it needs. demo, test and images need root; see docs/sandbox.md.
+BIN := .venv/bin
+PYTEST_ARGS ?=
+
+.PHONY: setup demo test test-gpu lint images lock
+
+setup: .venv/installed
+	@$(BIN)/python scripts/build_native.py
+
+.venv/installed: pyproject.toml requirements/dev.txt
+	@scripts/setup.sh
+	@touch $@
+
+demo: setup
+	$(BIN)/python demo/demo.py
+
+# The images come first, so that their progress shows and no test's time limit covers it.
+test: images
+	$(BIN)/python -m pytest tests --ignore tests/gpu $(PYTEST_ARGS)
+
+test-gpu: setup
+	$(BIN)/python -m pytest tests/gpu $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+images: setup
+	@$(BIN)/python -m gpushare.sandbox
+
+lock: .venv/installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/lock.sh

@@ -1,0 +1,75 @@
+"""Checks that this machine can run a sandbox, and installs the system packages that it lacks."""
+
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+from gpushare.sandbox import cache
+from gpushare.sandbox.commands import SandboxError, run, step
+
+CNI_FOLDER = Path("/usr/lib/cni")
+
+# Each Debian package, with a program or file that shows it is there.
+PACKAGES = {
+    "buildah": "buildah",
+    "containerd": "containerd",
+    "containernetworking-plugins": str(CNI_FOLDER / "bridge"),
+    "debian-archive-keyring": "/usr/share/keyrings/debian-archive-keyring.gpg",
+    "iproute2": "ip",
+    "mmdebstrap": "mmdebstrap",
+    "mount": "mount",
+    "nftables": "nft",
+    "runc": "runc",
+    "util-linux": "nsenter",
+}
+
+
+def require_root() -> None:
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+        raise SandboxError(
+            "the sandbox needs Linux on x86-64 or aarch64, and this is "
+            f"{platform.system()} on {platform.machine()}; use a Debian virtual machine"
+        )
+    if os.geteuid() != 0:
+        raise SandboxError(
+            "the sandbox needs root, to make namespaces and run containerd; run it with sudo"
+        )
+
+
+def prepare() -> None:
+    require_root()
+    if _missing_packages():
+        with cache.locked("packages"):
+            _install(_missing_packages())
+    try:
+        run(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"])
+    except SandboxError as error:
+        raise SandboxError(
+            f"this system lets root make no namespaces; a container must be privileged: {error}"
+        ) from None
+
+
+def _missing_packages() -> list[str]:
+    return [
+        package
+        for package, proof in PACKAGES.items()
+        if not (os.path.exists(proof) if os.path.isabs(proof) else shutil.which(proof))
+    ]
+
+
+def _install(packages: list[str]) -> None:
+    if not packages:
+        return
+    if not shutil.which("apt-get"):
+        missing = ", ".join(f"{package} ({PACKAGES[package]})" for package in packages)
+        raise SandboxError(f"there is no apt-get to install what the sandbox needs: {missing}")
+    with step(f"Installing {', '.join(packages)} with apt-get"):
+        apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-oDPkg::Lock::Timeout=300"]
+        try:
+            run([*apt, "update"])
+        except SandboxError as error:
+            # One dead third-party source fails the update; the install shows whether it mattered.
+            print(error, file=sys.stderr)
+        run([*apt, "install", "--yes", "--no-install-recommends", *packages])

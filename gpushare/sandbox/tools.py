@@ -1,0 +1,86 @@
+"""Kubernetes, etcd, Helm and Prometheus, installed from conda-forge on first use."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+from gpushare.sandbox import cache
+from gpushare.sandbox.commands import SandboxError, run, step
+
+_TESTED_KUBERNETES = {"1.34": "1.34.3", "1.33": "1.33.4"}
+_DEFAULT_KUBERNETES = "1.34"
+
+# For machines with no conda client. py-rattler is the conda project's own installer library.
+_RATTLER = "py-rattler>=0.15"
+_RATTLER_PROGRAM = """
+import asyncio, sys
+from rattler import VirtualPackage, install, solve
+async def main(prefix, *specs):
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+def kubernetes_version() -> str:
+    asked = os.environ.get("GPUSHARE_KUBERNETES_VERSION") or _DEFAULT_KUBERNETES
+    version = _TESTED_KUBERNETES.get(asked, asked)
+    if not re.fullmatch(r"1\.\d+\.\d+", version):
+        raise SandboxError(
+            f"GPUSHARE_KUBERNETES_VERSION is {asked!r}: use {', '.join(_TESTED_KUBERNETES)}, "
+            "or a full version that conda-forge has, such as 1.34.0"
+        )
+    return version
+
+
+def kubernetes(program: str) -> Path:
+    """``kubectl``, ``kubelet``, ``kube-apiserver`` and so on."""
+    version = kubernetes_version()
+    specs = [f"kubernetes-{part}={version}" for part in ("server", "node", "client")]
+    return _installed(f"kubernetes-{version}", specs) / program
+
+
+def etcd() -> Path:
+    return _installed("etcd-3", ["etcd=3"]) / "etcd"
+
+
+def helm(major: int = 4) -> Path:
+    return _installed(f"helm-{major}", [f"kubernetes-helm={major}"]) / "helm"
+
+
+def prometheus(program: str = "prometheus") -> Path:
+    """``prometheus`` or ``promtool``."""
+    return _installed("prometheus", ["prometheus"]) / program
+
+
+def _installed(name: str, specs: list[str]) -> Path:
+    prefix = cache.CACHE / "tools" / name
+    complete = prefix / ".complete"
+    if not complete.exists():
+        with cache.locked("tools"):
+            if not complete.exists():
+                with step(f"Installing {name} from conda-forge"):
+                    shutil.rmtree(prefix, ignore_errors=True)
+                    _create(prefix, specs)
+                complete.touch()
+    return prefix / "bin"
+
+
+def _create(prefix: Path, specs: list[str]) -> None:
+    for client in ("micromamba", "mamba", "conda"):
+        if shutil.which(client):
+            channel = ["--override-channels", "--channel", "conda-forge"]
+            run([client, "create", "--yes", "--quiet", "--prefix", prefix, *channel, *specs])
+            return
+    installer = cache.CACHE / "tools" / "installer"
+    try:
+        run([sys.executable, "-m", "venv", "--clear", installer])
+        run([installer / "bin/pip", "install", "--quiet", _RATTLER])
+        run([installer / "bin/python", "-c", _RATTLER_PROGRAM, prefix, *specs])
+    except SandboxError as error:
+        raise SandboxError(
+            f"cannot install {', '.join(specs)}; put micromamba or conda on PATH. "
+            f"Without them: {error}"
+        ) from None
