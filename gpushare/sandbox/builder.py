@@ -95,7 +95,7 @@ def _ensure_base() -> None:
 
 
 def _write_pip_settings() -> Path:
-    """Lets pip in a build reach packages as pip on this machine does. No image keeps these files."""
+    """Lets pip in a build reach packages as this machine's does. No image keeps these files."""
     listing = subprocess.run(
         [sys.executable, "-m", "pip", "config", "list"], capture_output=True, text=True
     ).stdout

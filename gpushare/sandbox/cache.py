@@ -25,7 +25,7 @@ def locked(name: str) -> Iterator[None]:
 
 
 def content_key(*parts: str | Path) -> str:
-    """A short name that changes whenever a string, or a file's name or content in a folder, does."""
+    """A short name for these strings, and for the names and contents of files in these folders."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, str):

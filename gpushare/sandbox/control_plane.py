@@ -1,4 +1,4 @@
-"""A real etcd and API server: the core of the sandbox, and alone enough for many-node benchmarks."""
+"""A real etcd and API server: the core of the sandbox, and enough for many-node benchmarks."""
 
 import json
 import os

@@ -92,7 +92,7 @@ class Namespaces:
 
     @contextmanager
     def network(self) -> Iterator[None]:
-        """Sockets that this thread opens meanwhile belong to the inside, for as long as they live."""
+        """Sockets that this thread opens meanwhile belong to the inside, and stay there."""
         with (
             open("/proc/thread-self/ns/net") as before,
             open(f"/proc/{self.pid}/ns/net") as inside,

@@ -33,7 +33,7 @@ class Service:
         if command:
             self._command.write_text(json.dumps([str(word) for word in command]))
         words = json.loads(self._command.read_text())
-        launch = ["setsid", "--fork", "sh", "-c", _DAEMONIZE, self.name, self.log, *words]
+        launch = ["setsid", "--fork", "sh", "-c", _DAEMONIZE, self.name, str(self.log), *words]
         pid = int(self._namespaces.run(launch))
         self._record.write_text(f"{pid} {start_time(self._namespaces.path(f'/proc/{pid}'))}")
 

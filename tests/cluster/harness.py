@@ -1,4 +1,4 @@
-"""What cluster tests use to drive the sandbox: the ``cluster`` and ``namespace`` fixtures' types."""
+"""How tests drive the sandbox: the types of the ``cluster`` and ``namespace`` fixtures."""
 
 import json
 import subprocess
