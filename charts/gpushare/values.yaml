@@ -83,6 +83,9 @@ agent:
     rates: {}
     # -- The node's folder that stands for /sys.
     sysfsRoot: /sys
+    # -- Nodes with RDMA NICs and no GPUs, as in `gpushare.io/enabled: rdma`.
+    # They get an agent without NVIDIA's RuntimeClass.
+    onlyNodeSelector: {}
 
 monitoring:
   # -- These two need the Prometheus Operator's CRDs.

@@ -93,13 +93,13 @@ def _definition(
 
 
 def _structural(schema: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    """Kubernetes takes no references or alternatives. Values are left for the webhook to explain."""
+    """Kubernetes takes no references or alternatives. The webhook judges the values."""
     described = {"description": schema["description"]} if "description" in schema else {}
     if "$ref" in schema:
         return _structural(shared[schema["$ref"].rpartition("/")[2]], shared) | described
     if "anyOf" in schema:
         return _structural(schema["anyOf"][0], shared) | described
-    result = {key: schema[key] for key in ("type", "x-kubernetes-int-or-string") if key in schema}
+    result = {key: schema[key] for key in schema.keys() & {"type", "x-kubernetes-int-or-string"}}
     if "properties" in schema:
         fields = schema["properties"].items()
         result["properties"] = {name: _structural(field, shared) for name, field in fields}

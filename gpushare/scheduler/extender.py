@@ -186,7 +186,8 @@ class Extender:
             if pod.uid != args.uid or pod.node or pod.problem:
                 raise GpushareError(pod.problem or "the pod was replaced or is bound already")
             try:
-                return await self._send_binding(pod, version, args.node)
+                await self._send_binding(pod, version, args.node)
+                return
             except ApiError as error:
                 if 400 <= error.status < 500:
                     self._bookings.take_back(pod)

@@ -116,10 +116,8 @@ class Preemptor:
 
 def _read_budget(budget: Json) -> DisruptionBudget:
     selector = budget["spec"].get("selector")
-    # A budget with no selector guards no pod, and one with an empty selector guards all.
-    nothing = {"matchLabels": {"": ""}}
     return DisruptionBudget(
         budget["metadata"]["namespace"],
-        Selector.model_validate(nothing if selector is None else selector),
+        None if selector is None else Selector.model_validate(selector),
         (budget.get("status") or {}).get("disruptionsAllowed", 0),
     )
