@@ -1,0 +1,61 @@
+"""Evictions, and events, which are queued so that a slow API server delays no health check."""
+
+import asyncio
+import contextlib
+import logging
+
+from gpushare.agent.news import News
+from gpushare.agent.overuse import Verdict
+from gpushare.kube.client import ApiError, Client, pod_path
+from gpushare.kube.events import Recorder, node_reference, pod_reference
+
+log = logging.getLogger(__name__)
+
+# A pod must not be able to put off its eviction by asking for hours to shut down.
+_LONGEST_SHUTDOWN = 30
+
+
+class Actions:
+    def __init__(self, api: Client, node: str) -> None:
+        self.evictions = 0
+        self._api, self._node = api, node
+        self._recorder = Recorder(api, "gpushare-agent")
+        self._news: asyncio.Queue[News] = asyncio.Queue(maxsize=1000)
+
+    def tell(self, news: News) -> None:
+        if news.about is None:
+            log.info("%s", news.message)
+        with contextlib.suppress(asyncio.QueueFull):
+            self._news.put_nowait(news)
+
+    async def run(self) -> None:
+        while True:
+            news = await self._news.get()
+            pod = news.about
+            about = (
+                pod_reference(pod.namespace, pod.name, pod.uid)
+                if pod
+                else node_reference(self._node)
+            )
+            await self._recorder.record(about, news.reason, news.message, news.kind)
+
+    async def carry_out(self, verdict: Verdict) -> None:
+        pod = verdict.tenant
+        log.warning("%s %s/%s: %s", verdict.action, pod.namespace, pod.name, verdict.message)
+        if verdict.action == "warn":
+            self.tell(News("GPUMemoryOveruse", verdict.message, pod))
+            return
+        # A deletion, not an Eviction: a disruption budget must not shelter the pod, and only a
+        # deletion shows the admission policy which node the pod is on.
+        options = {
+            "preconditions": {"uid": pod.uid},
+            # At 0 the pod would leave the books while it still held its memory.
+            "gracePeriodSeconds": min(max(pod.grace_seconds, 1), _LONGEST_SHUTDOWN),
+        }
+        try:
+            await self._api.delete(pod_path(pod.namespace, pod.name), options)
+        except ApiError as error:
+            log.warning("cannot evict %s/%s: %s", pod.namespace, pod.name, error)
+            return
+        self.evictions += 1
+        self.tell(News("GPUMemoryEvicted", f"evicted: {verdict.message}", pod))

@@ -1,0 +1,58 @@
+"""What NVML says of the cards, as plain data, and which of them may be offered."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from gpushare.model.inventory import Gpu
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """What does not change while the driver is loaded."""
+
+    # Its size is 0 where NVML gives none.
+    gpu: Gpu
+    # The N of /dev/nvidiaN.
+    minor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One card at one moment. None stands for what the driver does not tell."""
+
+    card: Card
+    # Why it cannot be read.
+    fault: str | None = None
+    mig: bool = False
+    needs_recovery: bool | None = None
+    # Since the last reading.
+    xids: tuple[int, ...] = ()
+    used_bytes: int | None = None
+    utilization: float | None = None
+    process_bytes: Mapping[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    readings: tuple[Reading, ...] = ()
+    # Why NVML as a whole gave no answer.
+    fault: str | None = None
+    # The library or the driver is not there at all, as on a node without GPUs.
+    no_driver: bool = False
+    # Cards that NVML counts but cannot name.
+    problems: tuple[str, ...] = ()
+
+
+def why_left_out(reading: Reading, excluded: Collection[str]) -> str | None:
+    gpu = reading.card.gpu
+    if gpu.uuid in excluded or str(gpu.index) in excluded:
+        return "it is listed in agent.excludeGpus"
+    if reading.mig:
+        return "MIG is enabled on it"
+    if not gpu.memory_mib:
+        return "NVML does not report its memory"
+    return None
+
+
+def describe(gpu: Gpu) -> str:
+    return f"GPU {gpu.index} ({gpu.uuid})"

@@ -1,0 +1,145 @@
+"""Puts the agent together and runs it until it is told to stop."""
+
+import asyncio
+import logging
+import signal
+import time
+from itertools import chain
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from gpushare.agent import metrics, rdma
+from gpushare.agent.actions import Actions
+from gpushare.agent.allocator import Allocator
+from gpushare.agent.handles import handle_counts
+from gpushare.agent.monitor import GPU_INTERVAL, Monitor
+from gpushare.agent.overuse import Overuse
+from gpushare.agent.publisher import Publisher
+from gpushare.agent.registration import Registration
+from gpushare.agent.settings import AgentSettings
+from gpushare.agent.state import NodeState
+from gpushare.agent.steward import stewardship
+from gpushare.kube.client import Client
+from gpushare.kube.watch import follow
+from gpushare.model import names
+from gpushare.model.errors import GpushareError
+from gpushare.model.inventory import Inventory
+
+log = logging.getLogger(__name__)
+
+
+async def serve(node: str, settings: AgentSettings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    plugins = settings.mounts.kubelet / "device-plugins"
+    if not plugins.is_dir():
+        raise GpushareError(f"there is no folder {plugins}: check the chart's agent.kubeletRoot")
+    async with await Client.connect() as api:
+        await Agent(api, node, settings).run(stop)
+
+
+class Agent:
+    def __init__(self, api: Client, node: str, settings: AgentSettings) -> None:
+        self._api, self._settings = api, settings
+        self._plugins = settings.mounts.kubelet / "device-plugins"
+        self._state = NodeState(node)
+        self._actions = Actions(api, node)
+        self._publisher = Publisher(api, self._state, self._actions.tell)
+        self._monitor = Monitor(self._state, settings, self._offer)
+        self._allocator = Allocator(api, self._state, settings)
+        self._registrations = {
+            resource: Registration(self._plugins, resource, self._allocator)
+            for resource in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS)
+        }
+        self._synced = False
+
+    async def run(self, stop: asyncio.Event) -> None:
+        api, state = self._api, self._state
+        await self._monitor.look()
+        runner = await self._listen()
+        node_selector = f"metadata.name={state.name}"
+        async with asyncio.TaskGroup() as group:
+            jobs = (
+                *(registration.run() for registration in self._registrations.values()),
+                follow(api, "/api/v1/nodes", self._publisher.mirror, fieldSelector=node_selector),
+                follow(api, "/api/v1/pods", state.tenants, fieldSelector=state.pod_selector),
+                self._monitor.follow_gpus(),
+                self._monitor.follow_nics(),
+                self._actions.run(),
+                self._look_after_node(),
+            )
+            tasks = [group.create_task(job) for job in jobs]
+            await stop.wait()
+            for task in tasks:
+                task.cancel()
+        await asyncio.gather(*(r.leave() for r in self._registrations.values()))
+        await runner.cleanup()
+
+    def _offer(self, inventory: Inventory) -> None:
+        for resource, registration in self._registrations.items():
+            registration.advertise(handle_counts(inventory, resource))
+        self._publisher.wake()
+
+    async def _look_after_node(self) -> None:
+        """All that the agent writes."""
+        stored = await self._publisher.stored()
+        while self._state.tenants.held() is None:
+            await asyncio.sleep(0.05)
+        self._monitor.inherit(stored)
+        self._synced = True
+        async with stewardship(self._plugins), asyncio.TaskGroup() as group:
+            log.info("this agent now writes the inventory of %s", self._state.name)
+            group.create_task(self._publisher.run())
+            group.create_task(self._enforce())
+
+    async def _enforce(self) -> None:
+        overuse = Overuse(self._settings.overuse)
+        while True:
+            await asyncio.sleep(GPU_INTERVAL)
+            uses = self._state.usage.uses
+            for verdict in overuse.judge(uses, time.monotonic()):
+                await self._actions.carry_out(verdict)
+
+    async def _listen(self) -> web.AppRunner:
+        app = web.Application(client_max_size=1024)
+        app.router.add_get("/healthz", self._healthz)
+        app.router.add_get("/readyz", self._readyz)
+        app.router.add_get("/metrics", self._metrics)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        await web.TCPSite(runner, port=self._settings.port).start()
+        return runner
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return _verdict(self._state.survey.fault if self._monitor.restart_may_help else None)
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        if not self._synced:
+            return _verdict("the node and its pods have not been read from the API server yet")
+        offered = {resource: r for resource, r in self._registrations.items() if r.wanted}
+        for resource, registration in offered.items():
+            if not registration.registered:
+                return _verdict(f"{resource} is not registered with the kubelet")
+        return _verdict(None if offered else self._monitor.blind_spot)
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        state, sysfs = self._state, self._settings.mounts.sysfs
+        nics = state.inventory.nics
+        # Some drivers ask the NIC's firmware for each counter.
+        traffic = await asyncio.to_thread(
+            lambda: {nic.name: rdma.read_traffic(sysfs, nic.name) for nic in nics}
+        )
+        registered = {name: r.registered for name, r in self._registrations.items() if r.wanted}
+        samples = chain(
+            metrics.device_samples(state, traffic),
+            metrics.container_samples(state, {}),
+            metrics.agent_samples(registered, self._allocator.results, self._actions.evictions),
+        )
+        body = generate_latest(metrics.Snapshot(state.name, samples))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+def _verdict(fault: str | None) -> web.Response:
+    return web.Response(status=503 if fault else 200, text=f"{fault or 'ok'}\n")

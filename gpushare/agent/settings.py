@@ -1,0 +1,54 @@
+"""What the chart tells the agent."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from gpushare.model.errors import InvalidValueError
+from gpushare.model.selector import Spec
+from gpushare.model.sizes import parse_bandwidth
+from gpushare.model.stored import describe_faults
+
+Handover = Literal["envvar", "volume-mounts", "cdi"]
+_Rate = Annotated[int, BeforeValidator(lambda value: parse_bandwidth(str(value))), Field(gt=0)]
+
+
+class OveruseSettings(Spec):
+    action: Literal["warn", "evict"] = "warn"
+    grace_seconds: float = Field(60, ge=0)
+
+
+class RdmaSettings(Spec):
+    enabled: bool = True
+    nics: tuple[str, ...] = ()
+    rates: dict[str, _Rate] = Field(default_factory=dict)
+
+
+class Mounts(Spec):
+    """Where the agent finds the node's folders."""
+
+    # Holds device-plugins, pod-resources and pods.
+    kubelet: Path = Path("/host/kubelet")
+    sysfs: Path = Path("/host/sys")
+    dev: Path = Path("/host/dev")
+    driver: Path = Path("/host/driver")
+    proc: Path = Path("/proc")
+
+
+class AgentSettings(Spec):
+    device_handover: Handover = "envvar"
+    # As the node knows it.
+    driver_root: Path = Path("/")
+    exclude_gpus: tuple[Annotated[str, BeforeValidator(str)], ...] = ()
+    overuse: OveruseSettings = OveruseSettings()
+    rdma: RdmaSettings = RdmaSettings()
+    mounts: Mounts = Mounts()
+    port: int = Field(9400, ge=1, le=65535)
+
+    @staticmethod
+    def from_json(text: str) -> "AgentSettings":
+        try:
+            return AgentSettings.model_validate_json(text)
+        except ValidationError as error:
+            raise InvalidValueError(f"the agent's settings: {describe_faults(error)}") from None

@@ -1,0 +1,96 @@
+"""The node's pods that hold a grant, kept small, as a sink for the watch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpushare.model.grant import ContainerGrant, Grant
+from gpushare.model.pod import read_pod
+
+_STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
+    uid: str
+    namespace: str
+    name: str
+    grant: Grant
+    # Container names by the runtime's ID, of the present run and the one before.
+    containers: Mapping[str, str] = field(default_factory=dict)
+    running: frozenset[str] = frozenset()
+    # Plain init containers that have done their work.
+    done: frozenset[str] = frozenset()
+    terminating: bool = False
+    grace_seconds: int = 30
+
+    def holds(self, device: str) -> bool:
+        return device in self.grant.gpu_use() or device in self.grant.nic_use()
+
+    def live_parts(self) -> list[ContainerGrant]:
+        return [part for part in self.grant.containers if part.name not in self.done]
+
+
+def read_tenant(pod: Mapping[str, Any]) -> Tenant | None:
+    facts = read_pod(pod)
+    if facts.grant is None or facts.finished:
+        return None
+    statuses = [s for key in _STATUS_LISTS for s in (pod.get("status") or {}).get(key) or ()]
+    inits = {part.name for part in facts.grant.containers if part.kind == "init"}
+    containers, running, done = {}, set(), set()
+    for status in statuses:
+        name, state = status["name"], status.get("state") or {}
+        for run in (status, (status.get("lastState") or {}).get("terminated") or {}):
+            if run.get("containerID"):
+                containers[run["containerID"].rpartition("/")[2]] = name
+        if "running" in state:
+            running.add(name)
+        elif name in inits and (state.get("terminated") or {}).get("exitCode") == 0:
+            done.add(name)
+    return Tenant(
+        facts.uid,
+        facts.namespace,
+        facts.name,
+        facts.grant,
+        containers,
+        frozenset(running),
+        frozenset(done),
+        facts.terminating,
+        pod["spec"].get("terminationGracePeriodSeconds", 30),
+    )
+
+
+class Tenants:
+    def __init__(self) -> None:
+        self.by_uid: dict[str, Tenant] = {}
+        self.current = False
+        # Rises with each change, so that readers can skip work.
+        self.revision = 0
+        self._listed = False
+        self._held: tuple[int, frozenset[str]] | None = None
+
+    def held(self) -> frozenset[str] | None:
+        """The UUIDs and NIC names that are granted. None until the pods have been listed."""
+        if not self._listed:
+            return None
+        if self._held is None or self._held[0] != self.revision:
+            grants = [tenant.grant for tenant in self.by_uid.values()]
+            devices = frozenset(d for grant in grants for d in grant.gpu_use() | grant.nic_use())
+            self._held = self.revision, devices
+        return self._held[1]
+
+    def put(self, resource: Mapping[str, Any]) -> None:
+        tenant = read_tenant(resource)
+        if tenant is None:
+            self.drop(resource["metadata"]["uid"], "")
+        elif tenant != self.by_uid.get(tenant.uid):
+            self.by_uid[tenant.uid] = tenant
+            self.revision += 1
+
+    def drop(self, uid: str, name: str) -> None:
+        if self.by_uid.pop(uid, None):
+            self.revision += 1
+
+    def synced(self, current: bool) -> None:
+        self.current = current
+        self._listed |= current
