@@ -1,0 +1,151 @@
+"""Reads the annotations that people write, and refuses those that are nearly right."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpushare.admission.findings import Finding, Findings, Json, nearest
+from gpushare.admission.pods import (
+    DEFAULT_CONTAINER,
+    annotation_path,
+    annotations_of,
+    user_containers,
+)
+from gpushare.model import names
+from gpushare.model.errors import InvalidValueError
+from gpushare.model.request import model_words
+from gpushare.model.sizes import parse_bandwidth, parse_gpu_memory
+
+MEMORY = "gpu-memory"
+COUNT = "gpu-count"
+MODEL = "gpu-model"
+BANDWIDTH = "rdma-bandwidth"
+PLACEMENT = "placement"
+
+# Our domain and its likely misspellings. The chart selects pods by the same pattern.
+OUR_KEY = re.compile(r"(^|[.])gpu[-_]?share([.]io)?/", re.IGNORECASE)
+
+_MOST_GPUS = 1024
+_OTHER_WORDS = {"gpu": COUNT, "gpus": COUNT, "vram": MEMORY, "gpu-type": MODEL, "rdma": BANDWIDTH}
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    """One value, with where and how it was written."""
+
+    path: str
+    text: str
+    value: Any
+
+
+def _parse_count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,4}", text.strip(), re.ASCII) or int(text.strip()) > _MOST_GPUS:
+        raise InvalidValueError(
+            f'"{text:.64}" is not a number of GPUs: write a whole number up to {_MOST_GPUS}. '
+            f"For part of a GPU, set {MEMORY} to a size or a share such as 50%"
+        )
+    return int(text.strip())
+
+
+def _parse_models(text: str) -> tuple[str, ...]:
+    models = tuple(dict.fromkeys(filter(None, (" ".join(m.split()) for m in text.split(",")))))
+    if not models or not all(map(model_words, models)) or re.search(r"[|;/*!]", text):
+        raise InvalidValueError(
+            f'"{text:.64}" is not a list of GPU models: separate them by commas, as in A100,H100'
+        )
+    return models
+
+
+def _parse_placement(text: str) -> str:
+    placement = text.strip().lower()
+    if placement not in ("pack", "spread"):
+        raise InvalidValueError(f'"{text:.64}" is not a placement: write pack or spread')
+    return placement
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    MEMORY: parse_gpu_memory,
+    COUNT: _parse_count,
+    MODEL: _parse_models,
+    BANDWIDTH: parse_bandwidth,
+    PLACEMENT: _parse_placement,
+}
+
+
+def is_written_by_us(key: str) -> bool:
+    return key in (names.REQUEST, names.GRANT, names.RETRY) or f".{names.GRANT_DOMAIN}/" in key
+
+
+def typed_keys(resource: Json) -> list[str]:
+    """The annotations by which someone asks, or meant to."""
+    return [k for k in annotations_of(resource) if OUR_KEY.search(k) and not is_written_by_us(k)]
+
+
+def default_container(pod: Json) -> str:
+    return str(annotations_of(pod).get(DEFAULT_CONTAINER) or pod["spec"]["containers"][0]["name"])
+
+
+def read_annotations(pod: Json, findings: Findings) -> dict[str, dict[str, Typed]]:
+    """By container, then by key. The placement is under the container name ``""``."""
+    _refuse_labels(pod, findings)
+    containers = [container.name for container in user_containers(pod)]
+    found: dict[str, dict[str, Typed]] = {}
+    for key in typed_keys(pod):
+        path, text = annotation_path(key), annotations_of(pod)[key]
+        with findings.reading(path):
+            named, word = _split_key(key)
+            typed = Typed(path, text, _PARSERS[word](_as_text(text)))
+            name = "" if word == PLACEMENT else named or default_container(pod)
+            if name and name not in containers:
+                where = path if named else annotation_path(DEFAULT_CONTAINER)
+                unknown = Finding(where, _no_such_container(name, containers))
+                (findings.unknown_containers if named else findings.faults).append(unknown)
+                continue
+            other = found.setdefault(name, {}).setdefault(word, typed)
+            if other.value != typed.value:
+                raise InvalidValueError(
+                    f'"{text}" disagrees with "{other.text}" in {other.path}, '
+                    f'and both apply to container "{name}": remove one'
+                )
+    return found
+
+
+def _split_key(key: str) -> tuple[str, str]:
+    """The container that it names, if any, and the word after the slash."""
+    match = OUR_KEY.search(key)
+    assert match
+    container, typed = key[: match.start()].lower(), key[match.end() :]
+    if typed in _PARSERS:
+        word: str | None = typed
+    else:
+        word = _OTHER_WORDS.get(typed.lower()) or nearest(typed, _PARSERS)
+    if word is None:
+        raise InvalidValueError(f"unknown key: the keys are {', '.join(_PARSERS)}")
+    if word == PLACEMENT and container:
+        raise InvalidValueError(f"placement is for the whole pod: write {names.DOMAIN}/{word}")
+    right = f"{container}.{names.DOMAIN}/{word}".removeprefix(".")
+    if key != right:
+        raise InvalidValueError(f"unknown key: did you mean {right}?")
+    return container, word
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    example = f'"{value}"' if isinstance(value, int | float) else "its value in quotes"
+    raise InvalidValueError(f"Kubernetes takes only strings as annotations: write {example}")
+
+
+def _no_such_container(name: str, containers: list[str]) -> str:
+    guess = nearest(name, containers[:100])
+    hint = f'did you mean "{guess}"?' if guess else f"it has {', '.join(containers[:10])}"
+    return f'the pod has no container "{name}": {hint}'
+
+
+def _refuse_labels(pod: Json, findings: Findings) -> None:
+    for key in (pod.get("metadata") or {}).get("labels") or ():
+        if OUR_KEY.search(key) and key.rpartition("/")[2] in (MEMORY, COUNT, BANDWIDTH):
+            findings.refuse(
+                f"metadata.labels[{key}]", "a label asks for nothing: move it to annotations"
+            )

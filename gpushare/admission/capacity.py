@@ -1,0 +1,80 @@
+"""Holds a request against the cluster's hardware: sizes shares, and warns of what cannot fit."""
+
+from dataclasses import dataclass
+
+from gpushare.admission.findings import Findings
+from gpushare.model.request import ContainerRequest
+from gpushare.model.sizes import format_bandwidth, format_size
+from gpushare.placement.cards import eligible_cards
+from gpushare.placement.ledger import Ledger
+
+# Stands in while there is no eligible card. It errs low, as resources that overstate a share
+# would keep the pod off the first node that arrives.
+ASSUMED_CARD_MIB = 4096
+
+_WAITS = "The pod will wait until a node that fits is added"
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """What a namespace could ever be given, however busy the cluster is now."""
+
+    ledger: Ledger
+    namespace: str
+
+    def cards(self, request: ContainerRequest) -> set[tuple[str, int]]:
+        return set(eligible_cards(self.ledger, self.namespace, request))
+
+    def has_node_for(self, gpus: int, gbps: int) -> bool:
+        inventories = (node.facts.inventory for node in self.ledger.nodes.values())
+        return any(
+            len(has.gpus) >= gpus and sum(nic.gbps for nic in has.nics) >= gbps
+            for has in inventories
+            if has
+        )
+
+
+def counted_size(request: ContainerRequest, capacity: Capacity | None, overhead_mib: int) -> int:
+    """The MiB on each GPU that its resources state. A share counts on the smallest card."""
+    if request.gpu_percent is None:
+        return request.gpu_memory_mib or 0
+    sizes = [request.memory_on(mib) for _, mib in (capacity.cards(request) if capacity else ())]
+    assumed = max(request.memory_on(ASSUMED_CARD_MIB), overhead_mib + 1)
+    return min((size for size in sizes if size > overhead_mib), default=assumed)
+
+
+def warn_if_it_never_fits(
+    request: ContainerRequest, path: str, capacity: Capacity, overhead_mib: int, findings: Findings
+) -> None:
+    reason = _no_card(request, capacity, overhead_mib) or _no_node(request, capacity)
+    if reason:
+        findings.warn(path, f"{reason}. {_WAITS}")
+
+
+def _no_card(request: ContainerRequest, capacity: Capacity, overhead_mib: int) -> str | None:
+    if not request.gpu_count:
+        return None
+    kind = f"{' or '.join(request.gpu_models)} GPU".strip()
+    cards = capacity.cards(request)
+    if not cards:
+        return f'namespace "{capacity.namespace}" has no {kind} to use'
+    model, offered = max(cards, key=lambda card: (card[1], card[0]))
+    largest = f"the largest, {model}, offers {format_size(offered)}"
+    needed = request.memory_on(offered)
+    if needed > offered:
+        return f"no {kind} can hold {format_size(needed)} ({needed:,} MiB): {largest}"
+    if needed <= overhead_mib:
+        return (
+            f"{request.gpu_percent:g}% of any {kind} is too small for a CUDA context "
+            f"of {format_size(overhead_mib)}: {largest}"
+        )
+    return None
+
+
+def _no_node(request: ContainerRequest, capacity: Capacity) -> str | None:
+    count, gbps = request.gpu_count, request.rdma_gbps
+    if (count <= 1 and not gbps) or capacity.has_node_for(count, gbps):
+        return None
+    needs = [f"{count} GPU{'s' * (count > 1)}"] if count else []
+    needs += [f"{format_bandwidth(gbps)} of RDMA"] if gbps else []
+    return f"no node has {' and '.join(needs)}"

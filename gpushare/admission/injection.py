@@ -1,0 +1,150 @@
+"""Adds the init container that installs the hook, and the mounts that load it."""
+
+import posixpath
+from fractions import Fraction
+
+from gpushare.admission.findings import Findings, Json
+from gpushare.admission.pods import Container, add_missing, set_list, user_containers
+from gpushare.admission.settings import AdmissionSettings
+from gpushare.admission.visibility import DEVICE_REQUESTS, NO_GPUS, from_annotation
+from gpushare.model import names
+from gpushare.model.quantity import parse_quantity
+from gpushare.model.sizes import format_size
+
+_VOLUMES: tuple[Json, ...] = (
+    {"name": names.HOOK_VOLUME, "emptyDir": {}},
+    {"name": names.ACCOUNT_VOLUME, "emptyDir": {"medium": "Memory"}},
+)
+_VOLUME_NAMES = (names.HOOK_VOLUME, names.ACCOUNT_VOLUME)
+_HOOK_PATHS = (names.HOOK_DIR, names.ACCOUNT_DIR, names.PRELOAD_FILE)
+# What the init container needs to start Python.
+_LEAST_MEMORY = "64Mi"
+
+
+def remove_hook(pod: Json) -> None:
+    """Whatever bears our names is rebuilt, never trusted."""
+    spec = pod["spec"]
+    for key, ours in (("initContainers", (names.INJECT_CONTAINER,)), ("volumes", _VOLUME_NAMES)):
+        set_list(spec, key, [item for item in spec.get(key) or () if item["name"] not in ours])
+    for container in user_containers(pod):
+        mounts = container.json.get("volumeMounts") or ()
+        kept = [
+            m for m in mounts if not (m["name"] in _VOLUME_NAMES and m["mountPath"] in _HOOK_PATHS)
+        ]
+        set_list(container.json, "volumeMounts", kept)
+
+
+def refuse_tampering(container: Container, hooked: bool, findings: Findings) -> None:
+    """Call once the hook is removed, when every mount left is the user's own."""
+    if container.name == names.INJECT_CONTAINER:
+        findings.refuse(container.path, "gpushare needs this name: choose another")
+    # The kubelet mounts a file at the termination message's path, too.
+    targets = [("terminationMessagePath", container.json.get("terminationMessagePath") or "")]
+    for key, target in (("volumeMounts", "mountPath"), ("volumeDevices", "devicePath")):
+        for mount in container.json.get(key) or ():
+            targets.append((f"{key}[{mount['name']}]", mount[target]))
+            if mount["name"] in _VOLUME_NAMES:
+                findings.refuse(
+                    f"{container.path}.{key}[{mount['name']}]",
+                    "this volume holds the GPU memory limit, and only gpushare mounts it",
+                )
+    for field, target in targets:
+        path = posixpath.normpath("/" + target.lstrip("/"))
+        for reserved in (DEVICE_REQUESTS, *(_HOOK_PATHS if hooked else ())):
+            if f"{path}/".startswith(f"{reserved}/"):
+                findings.refuse(
+                    f"{container.path}.{field}",
+                    f"gpushare needs {reserved} to hold the container to its grant: "
+                    "choose another path",
+                )
+
+
+def add_hook(
+    pod: Json, hooked: list[Container], earlier: Json, settings: AdmissionSettings
+) -> None:
+    """``earlier`` is the init container that the pod came with, or empty."""
+    spec = pod["spec"]
+    injector = _injector(spec, hooked, earlier, settings)
+    spec["initContainers"] = [injector, *(spec.get("initContainers") or ())]
+    add_missing(spec, "volumes", _VOLUMES)
+    add_missing(spec, "imagePullSecrets", settings.image_pull_secrets)
+    for container in hooked:
+        add_missing(container.json, "volumeMounts", _mounts(container.name))
+
+
+def _mounts(container: str) -> tuple[Json, ...]:
+    hook = {"name": names.HOOK_VOLUME, "readOnly": True}
+    return (
+        {**hook, "mountPath": names.HOOK_DIR, "subPath": names.hook_subpath(container)},
+        {**hook, "mountPath": names.PRELOAD_FILE, "subPath": names.PRELOAD_SUBPATH},
+        {"name": names.ACCOUNT_VOLUME, "mountPath": names.ACCOUNT_DIR, "subPath": container},
+    )
+
+
+def _injector(
+    spec: Json, hooked: list[Container], earlier: Json, settings: AdmissionSettings
+) -> Json:
+    """Admission plugins run again after us, and then refuse a pod that has lost their changes.
+
+    So a few harmless ones are kept: AlwaysPullImages', a LimitRange's, and an assigned user.
+    """
+    overhead = format_size(settings.context_overhead_mib) if settings.context_overhead_mib else "0"
+    always_pull = earlier.get("imagePullPolicy") == "Always"
+    return {
+        "name": names.INJECT_CONTAINER,
+        "image": settings.image,
+        "imagePullPolicy": "Always" if always_pull else settings.image_pull_policy,
+        "command": ["gpushare", "inject", "--context-overhead", overhead],
+        "env": [NO_GPUS, from_annotation(names.GRANT_VARIABLE, names.GRANT)],
+        "resources": _resources(hooked, Container(names.INJECT_CONTAINER, "init", earlier)),
+        "securityContext": _security(spec, earlier.get("securityContext") or {}),
+        "terminationMessagePath": "/dev/termination-log",
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [
+            {"name": names.HOOK_VOLUME, "mountPath": names.INJECT_HOOK_DIR},
+            {"name": names.ACCOUNT_VOLUME, "mountPath": names.INJECT_ACCOUNT_DIR},
+        ],
+    }
+
+
+def _resources(hooked: list[Container], earlier: Container) -> Json:
+    """Those of a GPU container.
+
+    They suit whatever LimitRange and ResourceQuota that container suits, keep the pod's QoS class,
+    and add nothing to its effective request, since the two never run at once.
+    """
+    model = max(hooked, key=_memory_limit)
+    resources = {}
+    for section in ("limits", "requests"):
+        amounts = model.resources(section)
+        copied: Json = {
+            n: amounts[n] for n in ("cpu", "memory", "ephemeral-storage") if n in amounts
+        }
+        if "memory" in copied and _memory_limit(model) < parse_quantity(_LEAST_MEMORY):
+            copied["memory"] = _LEAST_MEMORY
+        copied |= {name: "0" for name in earlier.resources(section) if "/" in name}
+        if copied:
+            resources[section] = copied
+    return resources
+
+
+def _memory_limit(container: Container) -> Fraction:
+    return parse_quantity(container.resources("limits").get("memory", "1Ei")) or parse_quantity(
+        "1Ei"
+    )
+
+
+def _security(spec: Json, earlier: Json) -> Json:
+    """Passes the ``restricted`` level, as whichever user the pod or the platform chooses."""
+    kept: Json = {
+        k: earlier[k] for k in ("runAsUser", "runAsGroup", "seLinuxOptions") if k in earlier
+    }
+    user = kept.get("runAsUser", (spec.get("securityContext") or {}).get("runAsUser"))
+    return {
+        **kept,
+        "runAsNonRoot": user != 0,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }

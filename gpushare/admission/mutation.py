@@ -1,0 +1,114 @@
+"""Turns a pod that asks into one that can be granted, and held to its grant."""
+
+from dataclasses import dataclass
+
+import orjson
+
+from gpushare.admission.annotations import default_container, is_written_by_us, typed_keys
+from gpushare.admission.asking import read_request
+from gpushare.admission.capacity import Capacity, counted_size, warn_if_it_never_fits
+from gpushare.admission.findings import Findings, Json
+from gpushare.admission.injection import add_hook, refuse_tampering, remove_hook
+from gpushare.admission.pods import (
+    DEFAULT_CONTAINER,
+    Container,
+    annotations_of,
+    branch,
+    injector_of,
+    user_containers,
+)
+from gpushare.admission.resources import resources_for, write_resources
+from gpushare.admission.settings import AdmissionSettings
+from gpushare.admission.steering import steer
+from gpushare.admission.visibility import forget_grant_variables, show_granted_gpus
+from gpushare.model import names
+from gpushare.model.request import ContainerRequest, Request
+
+
+@dataclass(frozen=True, slots=True)
+class Mutation:
+    """With faults among the findings, the pod and the request are of no use."""
+
+    pod: Json
+    request: Request | None
+    findings: Findings
+
+
+def copy_of(resource: Json) -> Json:
+    copy: Json = orjson.loads(orjson.dumps(resource))
+    return copy
+
+
+def mutate(original: Json, settings: AdmissionSettings, capacity: Capacity | None) -> Mutation:
+    """Takes a pod or a pod template. ``capacity`` is None where there is no cluster."""
+    findings = Findings()
+    pod = copy_of(original)
+    if not pod["spec"].get("containers"):
+        findings.refuse("spec.containers", "a pod needs at least one container")
+        return Mutation(pod, None, findings)
+
+    # 1. Read what was typed.
+    request = read_request(pod, settings.context_overhead_mib, findings)
+    if findings.faults:
+        return Mutation(pod, None, findings)
+
+    # 2. Drop what an earlier admission or grant left, or what imitates it.
+    _forget(pod)
+    asking = {c.name: c for c in request.containers} if request else {}
+    for container in user_containers(pod):
+        _count(container, asking.get(container.name), settings, capacity, findings)
+    if request is None:
+        return Mutation(pod, None, findings)
+
+    # 3. Hold each container to what it will be granted.
+    hooked = [c for c in user_containers(pod) if c.name in asking and asking[c.name].hooked]
+    for container in user_containers(pod):
+        refuse_tampering(container, container in hooked, findings)
+        show_granted_gpus(container, asking.get(container.name), settings, findings)
+        _warn_if_privileged(container, findings)
+    if hooked:
+        add_hook(pod, hooked, injector_of(original) or {}, settings)
+
+    # 4. Send it to a scheduler, with the request.
+    steer(pod, request, settings, findings)
+    _store(pod, request)
+    return Mutation(pod, request, findings)
+
+
+def _forget(pod: Json) -> None:
+    annotations = annotations_of(pod)
+    for key in list(filter(is_written_by_us, annotations)):
+        del annotations[key]
+    remove_hook(pod)
+    for container in user_containers(pod):
+        forget_grant_variables(container)
+
+
+def _count(
+    container: Container,
+    request: ContainerRequest | None,
+    settings: AdmissionSettings,
+    capacity: Capacity | None,
+    findings: Findings,
+) -> None:
+    overhead = settings.context_overhead_mib
+    resources = resources_for(request, counted_size(request, capacity, overhead)) if request else {}
+    write_resources(container, resources)
+    if request and capacity:
+        warn_if_it_never_fits(request, container.path, capacity, overhead, findings)
+
+
+def _warn_if_privileged(container: Container, findings: Findings) -> None:
+    if (container.json.get("securityContext") or {}).get("privileged"):
+        findings.warn(
+            f"{container.path}.securityContext.privileged",
+            "a privileged container sees every GPU and NIC of its node, whatever it is granted",
+        )
+
+
+def _store(pod: Json, request: Request) -> None:
+    annotations = branch(pod, "metadata", "annotations")
+    if any(key.startswith(f"{names.DOMAIN}/") for key in typed_keys(pod)):
+        # The request must stay with this container if another webhook puts one before it.
+        annotations[DEFAULT_CONTAINER] = default_container(pod)
+    annotations[names.REQUEST] = request.to_json()

@@ -1,0 +1,67 @@
+"""Finding one's way round a pod or a pod template, as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gpushare.admission.findings import Json
+from gpushare.model import names
+from gpushare.model.lifetime import Kind
+from gpushare.model.pod import containers_in_order
+
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    kind: Kind
+    json: Json
+
+    @property
+    def path(self) -> str:
+        return f"spec.{'containers' if self.kind == 'app' else 'initContainers'}[{self.name}]"
+
+    def resources(self, section: str) -> Json:
+        """Its ``limits`` or ``requests``."""
+        return (self.json.get("resources") or {}).get(section) or {}
+
+
+def user_containers(pod: Json) -> Iterator[Container]:
+    """In the order that they start, without our own init container."""
+    for kind, container in containers_in_order(pod["spec"]):
+        if kind == "app" or container["name"] != names.INJECT_CONTAINER:
+            yield Container(container["name"], kind, container)
+
+
+def injector_of(pod: Json) -> Json | None:
+    started_first = pod["spec"].get("initContainers") or ()
+    return next((c for c in started_first if c["name"] == names.INJECT_CONTAINER), None)
+
+
+def annotations_of(resource: Json) -> Json:
+    return (resource.get("metadata") or {}).get("annotations") or {}
+
+
+def annotation_path(key: str) -> str:
+    return f"metadata.annotations[{key}]"
+
+
+def branch(parent: Json, *keys: str) -> Json:
+    """The mapping at that path, made where it is missing or null."""
+    for key in keys:
+        parent[key] = parent.get(key) or {}
+        parent = parent[key]
+    return parent
+
+
+def set_list(parent: Json, key: str, items: list[Json]) -> None:
+    """Leaves an empty list out, as the API server does."""
+    if items:
+        parent[key] = items
+    elif parent.get(key):
+        del parent[key]
+
+
+def add_missing(parent: Json, key: str, items: tuple[Json, ...]) -> None:
+    present = parent.get(key) or []
+    set_list(parent, key, present + [item for item in items if item not in present])

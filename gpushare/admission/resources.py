@@ -1,0 +1,33 @@
+"""Writes a request as the resources that schedulers, quotas and the kubelet count."""
+
+from gpushare.admission.pods import Container, branch
+from gpushare.model import names
+from gpushare.model.request import ContainerRequest
+from gpushare.model.sizes import format_size
+
+_OURS = (names.GPU_MEMORY, names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS)
+
+
+def resources_for(request: ContainerRequest, mib_each: int) -> dict[str, str]:
+    resources = {}
+    if request.gpu_count:
+        resources[names.GPU_MEMORY] = format_size(request.gpu_count * mib_each)
+        # A kubelet restart kills a pod whose plain init container holds a plugin's devices.
+        if request.kind != "init":
+            # Without a block the kubelet would never call the agent.
+            blocks = max(1, mib_each // names.BLOCK_MIB)
+            resources[names.GPU_MEMORY_BLOCKS] = str(request.gpu_count * blocks)
+    if request.rdma_gbps:
+        resources[names.RDMA_GBPS] = str(request.rdma_gbps)
+    return resources
+
+
+def write_resources(container: Container, resources: dict[str, str]) -> None:
+    for section in ("limits", "requests"):
+        present = container.resources(section)
+        for name in _OURS:
+            # A zero stays, because a LimitRange with a maximum insists on some limit.
+            if name not in resources and str(present.get(name, 0)) != "0":
+                del present[name]
+        if resources:
+            branch(container.json, "resources", section).update(resources)

@@ -1,0 +1,63 @@
+"""The webhooks, each a function from an AdmissionReview's request to its response."""
+
+from collections.abc import Callable, Mapping
+
+from gpushare.admission.capacity import Capacity
+from gpushare.admission.findings import Findings, Json
+from gpushare.admission.mutation import copy_of, mutate
+from gpushare.admission.pods import annotations_of
+from gpushare.admission.policies import check_policy
+from gpushare.admission.responses import patched, verdict
+from gpushare.admission.settings import AdmissionSettings
+from gpushare.admission.visibility import hide_gpus, hide_gpus_from_debuggers
+from gpushare.admission.workloads import templates_of, warn_of_misplaced_annotations
+from gpushare.model import names
+from gpushare.placement.ledger import Ledger
+
+
+def mutate_pod(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
+    """An unknown container passes here, since a later webhook may add it and we then run again.
+
+    The chart's policy, which sees the finished pod, refuses it.
+    """
+    pod = request["object"]
+    mutation = mutate(pod, settings, Capacity(ledger, request["namespace"]))
+    findings = mutation.findings
+    if findings.faults:
+        findings.faults += findings.unknown_containers
+    return patched(pod, mutation.pod, findings)
+
+
+def hide_from_pod(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
+    """For new pods that ask for nothing, and for ephemeral containers in any pod."""
+    pod, findings = copy_of(request["object"]), Findings()
+    if request.get("subResource") == "ephemeralcontainers":
+        hide_gpus_from_debuggers(pod, request["oldObject"], findings)
+    elif names.REQUEST not in annotations_of(pod):
+        hide_gpus(pod, findings)
+    return patched(request["object"], pod, findings)
+
+
+def validate_workload(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
+    workload, findings = request["object"], Findings()
+    warn_of_misplaced_annotations(workload, findings)
+    unchanged = templates_of(request.get("oldObject") or {})
+    for path, template in templates_of(workload):
+        # A workload that is already wrong must still be able to scale down and be deleted.
+        if template and (path, template) not in unchanged:
+            capacity = Capacity(ledger, request["namespace"])
+            findings.include(mutate(template, settings, capacity).findings, path)
+    findings.warnings += findings.unknown_containers
+    return verdict(findings)
+
+
+def validate_policy(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
+    return verdict(check_policy(request["object"], settings.context_overhead_mib))
+
+
+ROUTES: Mapping[str, Callable[[Json, AdmissionSettings, Ledger], Json]] = {
+    "/mutate/pods": mutate_pod,
+    "/mutate/hide-gpus": hide_from_pod,
+    "/validate/workloads": validate_workload,
+    "/validate/policies": validate_policy,
+}

@@ -1,0 +1,108 @@
+"""Decides which GPUs a container sees, through the variable that NVIDIA's toolkit reads.
+
+A container's ``env`` beats its image, its ``envFrom`` and the device plugin's answer.
+"""
+
+from gpushare.admission.findings import Findings, Json
+from gpushare.admission.pods import Container, set_list, user_containers
+from gpushare.admission.settings import AdmissionSettings
+from gpushare.model import names
+from gpushare.model.request import ContainerRequest
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+MEMORY_VARIABLE = "VOLCANO_GPU_ALLOCATED"
+NO_GPUS = {"name": VISIBLE_DEVICES, "value": "void"}
+# NVIDIA's toolkit can be set to read a mount under this folder as a request for that GPU.
+DEVICE_REQUESTS = "/var/run/nvidia-container-devices"
+
+# Where the agent names the GPUs, the variable is what NVIDIA's own plugin would make it.
+_WHEN_THE_AGENT_HANDS_OVER = {
+    "cdi": NO_GPUS,
+    "volume-mounts": {"name": VISIBLE_DEVICES, "value": DEVICE_REQUESTS},
+}
+
+
+def from_annotation(variable: str, key: str) -> Json:
+    reference = {"apiVersion": "v1", "fieldPath": f"metadata.annotations['{key}']"}
+    return {"name": variable, "valueFrom": {"fieldRef": reference}}
+
+
+def show_granted_gpus(
+    container: Container,
+    request: ContainerRequest | None,
+    settings: AdmissionSettings,
+    findings: Findings,
+) -> None:
+    """For every container of a pod that asks, whether or not it does so itself."""
+    foreign = nvidia_resource(container)
+    ours = [] if foreign else [NO_GPUS]
+    if request and request.gpu_count:
+        if foreign:
+            findings.refuse(
+                f"{container.path}.resources.limits[{foreign}]",
+                "one container cannot have GPUs from both gpushare and NVIDIA's plugin: remove "
+                f"this, and set {names.DOMAIN}/gpu-count for several GPUs",
+            )
+        memory = from_annotation(MEMORY_VARIABLE, names.MEMORY_PREFIX + container.name)
+        ours = [_devices(container, settings.device_handover, findings), memory]
+    _set_variables(container, ours, findings)
+
+
+def hide_gpus(pod: Json, findings: Findings) -> None:
+    """For a pod that asks for none. What another device plugin hands out is left alone."""
+    for container in user_containers(pod):
+        if not nvidia_resource(container):
+            _set_variables(container, [NO_GPUS], findings)
+
+
+def hide_gpus_from_debuggers(pod: Json, before: Json, findings: Findings) -> None:
+    """Only from the new ephemeral containers, as the others cannot be changed."""
+    known = {container["name"] for container in before["spec"].get("ephemeralContainers") or ()}
+    for container in pod["spec"].get("ephemeralContainers") or ():
+        if container["name"] not in known:
+            _set_variables(Container(container["name"], "app", container), [NO_GPUS], findings)
+
+
+def forget_grant_variables(container: Container) -> None:
+    env = container.json.get("env") or []
+    set_list(container.json, "env", [entry for entry in env if not _refers_to_grant(entry)])
+
+
+def nvidia_resource(container: Container) -> str | None:
+    """The resource by which it holds GPUs of another device plugin."""
+    limits = container.resources("limits")
+    return next((n for n in limits if n.startswith("nvidia.com/") and str(limits[n]) != "0"), None)
+
+
+def _devices(container: Container, handover: str, findings: Findings) -> Json:
+    if handover in _WHEN_THE_AGENT_HANDS_OVER:
+        if container.kind != "init":
+            return _WHEN_THE_AGENT_HANDS_OVER[handover]
+        findings.warn(
+            container.path,
+            f"a plain init container gets its GPUs by {VISIBLE_DEVICES} alone, "
+            f"which a runtime that is set up for {handover} may ignore",
+        )
+    return from_annotation(VISIBLE_DEVICES, names.DEVICES_PREFIX + container.name)
+
+
+def _set_variables(container: Container, ours: list[Json], findings: Findings) -> None:
+    taken = {VISIBLE_DEVICES, *(entry["name"] for entry in ours)}
+    kept = []
+    for entry in container.json.get("env") or ():
+        if entry["name"] not in taken:
+            kept.append(entry)
+        elif entry not in _WHEN_THE_AGENT_HANDS_OVER.values():
+            findings.warn(
+                f"{container.path}.env[{entry['name']}]",
+                "your value is ignored, as a container has only the GPUs that it is granted",
+            )
+    # Ours come first, so that the container's own variables can refer to them.
+    set_list(container.json, "env", ours + kept)
+
+
+def _refers_to_grant(entry: Json) -> bool:
+    reference = (entry.get("valueFrom") or {}).get("fieldRef") or {}
+    return entry["name"] in (VISIBLE_DEVICES, MEMORY_VARIABLE) and (
+        f".{names.GRANT_DOMAIN}/" in (reference.get("fieldPath") or "")
+    )
