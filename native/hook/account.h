@@ -1,0 +1,26 @@
+/* The account file: making it, taking a slot in it, and clearing the slots of the dead. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "tally.h"
+
+struct gs_account {
+    struct gs_account_file *file; /* NULL until joined */
+    unsigned slot;
+    const char *path;
+    ino_t inode;
+};
+
+/* Maps the file at `path`, which is made if need be, and takes a slot. The slot is this process's
+ * until it dies or calls exec; children do not inherit it. Returns NULL, or what went wrong. */
+const char *gs_account_join(struct gs_account *account, const char *path);
+
+/* The row of a GPU, or -1 if all rows are taken by others. */
+int gs_account_row(struct gs_account *account, const uint8_t uuid[16]);
+
+/* Gives back what dead processes held on one GPU, and drops a correction that was theirs. */
+void gs_account_sweep(const struct gs_account *account, unsigned row);
+
+/* Says whether this process has a context on a GPU. */
+void gs_account_set_present(struct gs_account *account, unsigned row, bool present);

@@ -1,0 +1,19 @@
+/* The steps shared by all memory that has a known size and dies with its context. */
+#pragma once
+
+#include "budget.h"
+
+/* Charges `bytes`, or refuses. Like the driver, it first takes back what pools hold idle. */
+CUresult gs_charge(struct gs_gpu *gpu, uint64_t bytes, const char *what);
+
+/* Before the driver allocates: charges the current context's GPU, and starts the record. */
+CUresult gs_begin_allocation(uint64_t bytes, struct gs_record *record);
+
+/* After the driver has answered: files the record under `key`, or gives the charge back.
+ * False if there is memory that could not be recorded, which the caller must free. */
+bool gs_end_allocation(CUresult result, struct gs_table *table, struct gs_record *record,
+                       uint64_t key);
+
+/* After the driver was asked to free a record's memory. The record is taken from its table before
+ * that call, because another thread may be given the same address the moment it is free. */
+CUresult gs_end_free(CUresult result, struct gs_table *table, struct gs_record *record);

@@ -1,0 +1,16 @@
+/* What a graph's allocation nodes need on each GPU. */
+#pragma once
+
+#include "process.h"
+
+struct gs_needs {
+    unsigned count;
+    struct gs_need {
+        struct gs_gpu *gpu;
+        CUdevice device;
+        uint64_t bytes;
+    } on[]; /* by device number, which is the order in which their locks are taken */
+};
+
+/* `needs` is NULL for a graph that allocates nothing, and else the caller's to free. */
+CUresult gs_measure_graph(CUgraph graph, struct gs_needs **needs);

@@ -1,0 +1,157 @@
+#include "reserves.h"
+
+#include <stdlib.h>
+
+struct gs_reserve *gs_reserve_of(struct gs_gpu *gpu, CUdevice device, CUmemoryPool pool)
+{
+    struct gs_reserve *reserve = gpu->reserves;
+    while (reserve && (reserve->pool != pool || reserve->destroyed))
+        reserve = reserve->next;
+    if (!reserve && (reserve = malloc(sizeof *reserve))) {
+        *reserve = (struct gs_reserve){gpu->reserves, gpu, device, pool, .charged = 0};
+        GS_STORE(gpu->reserves, reserve);
+        GS_STORE(gs.has_reserves, true);
+    }
+    return reserve;
+}
+
+/* When the driver does not say, what was charged stays charged. */
+static uint64_t held_by(const struct gs_reserve *reserve)
+{
+    if (reserve->destroyed)
+        return reserve->live ? reserve->charged : 0;
+    cuuint64_t bytes;
+    CUstreamCaptureMode mode = gs_relax_capture();
+    CUresult result =
+        reserve->pool
+            ? DRIVER(cuMemPoolGetAttribute)(reserve->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                            &bytes)
+            : DRIVER(cuDeviceGetGraphMemAttribute)(reserve->device,
+                                                   CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &bytes);
+    gs_restore_capture(mode);
+    return result == CUDA_SUCCESS ? bytes : reserve->charged;
+}
+
+static void set_charge(struct gs_reserve *reserve, uint64_t held)
+{
+    if (held > reserve->charged)
+        gs_force_charge(reserve->gpu, held - reserve->charged);
+    else if (held < reserve->charged)
+        gs_release(reserve->gpu, reserve->charged - held);
+    reserve->charged = held;
+}
+
+void gs_settle(struct gs_reserve *reserve)
+{
+    set_charge(reserve, held_by(reserve));
+}
+
+void gs_trim(struct gs_reserve *reserve)
+{
+    CUstreamCaptureMode mode = gs_relax_capture();
+    if (!reserve->pool)
+        DRIVER(cuDeviceGraphMemTrim)(reserve->device);
+    else if (!reserve->destroyed)
+        DRIVER(cuMemPoolTrimTo)(reserve->pool, 0);
+    gs_restore_capture(mode);
+    gs_settle(reserve);
+}
+
+static void trim_pools_but(struct gs_gpu *gpu, const struct gs_reserve *spared)
+{
+    for (struct gs_reserve *reserve = gpu->reserves; reserve; reserve = reserve->next)
+        if (reserve->pool && reserve != spared && reserve->charged)
+            gs_trim(reserve);
+}
+
+static bool grow_to(struct gs_reserve *reserve, uint64_t bytes)
+{
+    uint64_t growth = gs_minus(bytes, reserve->charged);
+    /* An overdrawn reserve would serve the refused request on its second try, with no growth. */
+    if (!growth && !reserve->overdrawn)
+        return true;
+    if (!gs_try_charge(reserve->gpu, growth)) {
+        trim_pools_but(reserve->gpu, reserve);
+        if (!gs_try_charge(reserve->gpu, growth))
+            return false;
+    }
+    reserve->charged += growth;
+    reserve->overdrawn = false;
+    return true;
+}
+
+bool gs_begin_growth(struct gs_reserve *reserve, uint64_t at_least)
+{
+    if (reserve->overdrawn)
+        gs_trim(reserve);
+    else
+        gs_settle(reserve);
+    return grow_to(reserve, at_least);
+}
+
+bool gs_end_growth(struct gs_reserve *reserve)
+{
+    uint64_t held = held_by(reserve);
+    if (!grow_to(reserve, held))
+        return false;
+    set_charge(reserve, held);
+    return true;
+}
+
+void gs_take_back_growth(struct gs_reserve *reserve)
+{
+    uint64_t allowed = reserve->charged;
+    gs_trim(reserve);
+    reserve->overdrawn = reserve->charged > allowed;
+}
+
+void gs_settle_reserves(struct gs_gpu *gpu)
+{
+    if (!GS_LOAD(gpu->reserves))
+        return;
+    pthread_mutex_lock(&gpu->reserve_lock);
+    for (struct gs_reserve **link = &gpu->reserves, *reserve; (reserve = *link);) {
+        gs_settle(reserve);
+        if (reserve->destroyed && !reserve->live) {
+            GS_STORE(*link, reserve->next);
+            free(reserve);
+        } else {
+            link = &reserve->next;
+        }
+    }
+    pthread_mutex_unlock(&gpu->reserve_lock);
+}
+
+bool gs_trim_pools(struct gs_gpu *gpu)
+{
+    if (!GS_LOAD(gpu->reserves))
+        return false;
+    pthread_mutex_lock(&gpu->reserve_lock);
+    trim_pools_but(gpu, NULL);
+    pthread_mutex_unlock(&gpu->reserve_lock);
+    return true;
+}
+
+/* Reserves shrink in these calls. Other processes should not have to wait for our next allocation
+ * to learn of it. */
+static CUresult then_settle(CUresult result)
+{
+    if (GS_LOAD(gs.has_reserves))
+        for (unsigned index = 0; index < GS_LOAD(gs.gpu_count); index++)
+            gs_settle_reserves(&gs.gpus[index]);
+    return result;
+}
+
+#define SETTLE_AFTER(name, parameters, ...) \
+    CUresult name parameters \
+    { \
+        return then_settle(DRIVER(name)(__VA_ARGS__)); \
+    }
+
+SETTLE_AFTER(cuStreamSynchronize, (CUstream stream), stream)
+SETTLE_AFTER(cuStreamSynchronize_ptsz, (CUstream stream), stream)
+SETTLE_AFTER(cuEventSynchronize, (CUevent event), event)
+SETTLE_AFTER(cuCtxSynchronize, (void), )
+SETTLE_AFTER(cuCtxSynchronize_v2, (CUcontext context), context)
+SETTLE_AFTER(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), pool, keep)
+SETTLE_AFTER(cuDeviceGraphMemTrim, (CUdevice device), device)

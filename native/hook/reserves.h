@@ -1,0 +1,31 @@
+/* Reserves: memory that the driver holds for a stream-ordered pool, or for a GPU's graphs. It grows
+ * and shrinks as the driver sees fit, so it is charged by what the driver says it holds.
+ *
+ * Growing takes two steps, under the GPU's reserve_lock: charge the least that the call can need,
+ * make the call, then charge what it really took. If that does not fit, the caller undoes it. */
+#pragma once
+
+#include "budget.h"
+
+struct gs_reserve {
+    struct gs_reserve *next;
+    struct gs_gpu *gpu;
+    CUdevice device;
+    CUmemoryPool pool; /* NULL for the reserve of graphs */
+    uint64_t charged;
+    uint64_t live;  /* bytes that the program has from a pool */
+    bool overdrawn; /* it holds memory that did not fit, and that the driver could not yet free */
+    bool destroyed; /* the pool cannot be asked any more, and goes with its last allocation */
+};
+
+/* These need the GPU's reserve_lock. */
+struct gs_reserve *gs_reserve_of(struct gs_gpu *gpu, CUdevice device, CUmemoryPool pool);
+bool gs_begin_growth(struct gs_reserve *reserve, uint64_t at_least);
+bool gs_end_growth(struct gs_reserve *reserve);
+void gs_settle(struct gs_reserve *reserve);
+void gs_trim(struct gs_reserve *reserve);
+void gs_take_back_growth(struct gs_reserve *reserve);
+
+/* These take the lock themselves. The second is false if the GPU has no reserves. */
+void gs_settle_reserves(struct gs_gpu *gpu);
+bool gs_trim_pools(struct gs_gpu *gpu);

@@ -1,0 +1,14 @@
+/* Where this process's limits come from, and where its account is. */
+#pragma once
+
+#include "limits_file.h"
+
+#define GS_PROBLEM_LENGTH 384
+
+struct gs_settings {
+    struct gs_limits limits;
+    char account_path[256];
+};
+
+/* Fills `settings`, or else says in `problem` why there are none. */
+bool gs_load_settings(struct gs_settings *settings, char problem[GS_PROBLEM_LENGTH]);
