@@ -45,7 +45,9 @@ def build(tag: str, context: Path, target: str, layout: Path) -> None:
             *(f"--build-arg=BASE={BASE}", f"--target={target}", f"--tag={tag}", context),
         ]
     )
-    _buildah(["push", "--disable-compression", tag, f"oci:{layout}:{tag}"])
+    # `push` would compress every layer again; `commit` skips those that the layout already has.
+    container = _buildah(["from", "--pull-never", tag]).strip()
+    _buildah(["commit", "--rm", "--disable-compression", container, f"oci:{layout}:{tag}"])
 
 
 def _buildah(arguments: Command) -> str:
