@@ -12,8 +12,9 @@
  * they replace can work. So the path for other names calls nothing in libc but dlvsym. */
 #define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
 
-/* musl has no dlvsym. It ignores our dlsym too, which is exported only under glibc's versions. */
+/* musl has neither. It ignores our dlsym too, which is exported only under glibc's versions. */
 #pragma weak dlvsym
+#pragma weak dladdr1
 
 /* RTLD_NEXT is relative to the return address, so dlsym must be reached by a jump, not a call.
  * gs_route_dlsym says where to. */
@@ -67,7 +68,20 @@ static void *find_nothing(void *handle, const char *name)
     return NULL;
 }
 
-EARLY gs_lookup gs_libc_dlsym(void)
+gs_lookup gs_libc_dlsym(void)
+{
+    static gs_lookup known;
+    gs_lookup found = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    void *libdl = found || !dlvsym ? NULL : dlopen("libdl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    if (libdl) {
+        found = (gs_lookup)dlvsym(libdl, "dlsym", FIRST_GLIBC);
+        __atomic_store_n(&known, found, __ATOMIC_RELAXED);
+    }
+    return found ? found : find_nothing;
+}
+
+/* Whichever dlsym the program would have without ours. */
+EARLY static gs_lookup next_dlsym(void)
 {
     static gs_lookup known;
     gs_lookup found = __atomic_load_n(&known, __ATOMIC_RELAXED);
@@ -128,13 +142,12 @@ static bool is_loaded_before_us(void *address)
         ours = ours->l_prev;
     return ours != NULL;
 }
-#pragma weak dladdr1
 
 EARLY gs_lookup gs_route_dlsym(void *handle, const char *name, void *caller)
 {
     int entry = name ? hooked_entry(name) : -1;
     if (entry < 0)
-        return name && handle != RTLD_NEXT && same(name, "dlsym") ? look_up_dlsym : gs_libc_dlsym();
+        return name && handle != RTLD_NEXT && same(name, "dlsym") ? look_up_dlsym : next_dlsym();
     /* A tracer in front of us reaches us, or the next tracer, without help. */
     if (handle == RTLD_NEXT && gs_driver_has((enum gs_entry)entry) && is_loaded_before_us(caller))
         return gs_libc_dlsym();

@@ -36,10 +36,15 @@ static bool load_from_pod(struct gs_settings *settings, char *problem)
     return true;
 }
 
-static bool load_from_run(struct gs_settings *settings, const char *text, char *problem)
+/* The variable holds a limits file, with commas for newlines. */
+static bool load_from_run(struct gs_settings *settings, const char *value, char *problem)
 {
+    char text[GS_LIMITS_MAX_LENGTH];
+    size_t length = 0;
+    for (; length < sizeof text && value[length]; length++)
+        text[length] = value[length] == ',' ? '\n' : value[length];
     const char *path = secure_getenv(RUN_ACCOUNT);
-    if (!gs_parse_limits(text, strlen(text), &settings->limits))
+    if (value[length] || !gs_parse_limits(text, length, &settings->limits))
         return FAIL(RUN_LIMITS ", which `gpushare run` sets, is damaged");
     if (!path || path[0] != '/' || strlen(path) >= sizeof settings->account_path)
         return FAIL(RUN_ACCOUNT ", which `gpushare run` sets, is missing or damaged");

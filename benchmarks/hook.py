@@ -1,0 +1,97 @@
+"""What the hook costs, on a driver whose calls cost nothing: python benchmarks/hook.py
+
+Needs gcc, and strace to count system calls. Exits 1 if a target is missed.
+"""
+
+import os
+import runpy
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from gpushare.hook.library import EVERY_GPU, format_limits
+from gpushare.hook.run import hooked_environment
+
+HERE = Path(__file__).resolve().parent
+BUILD = runpy.run_path(str(HERE.parent / "native/hook/build.py"))
+ROUNDS = 31
+STARTS = 2000
+
+
+def compile_c(source: Path, output: Path, *flags: str) -> Path:
+    options = ["-std=gnu2x", "-O2", "-Wall", "-Wextra", "-Werror", *BUILD["nvidia_includes"]()]
+    subprocess.run(["gcc", *options, source, *flags, "-o", output], check=True)
+    return output
+
+
+def columns(command: list[object], environment: dict[str, str]) -> list[tuple[float, ...]]:
+    words = [str(word) for word in command]
+    output = subprocess.run(words, env=environment, check=True, stdout=subprocess.PIPE).stdout
+    return list(zip(*(map(float, line.split()) for line in output.splitlines()), strict=True))
+
+
+def report(what: str, details: str, figure: float, target: float) -> bool:
+    print(f"{what}: {figure:.2f} (target: at most {target:g})\n    {details}")
+    return figure <= target
+
+
+def time_allocations(measure: Path, environment: dict[str, str], live: int, target: int) -> bool:
+    rounds = columns([measure, "allocations", ROUNDS, live], environment)
+    mutex, without, hooked = map(statistics.median, rounds)
+    return report(
+        f"mutex pairs added to an allocate-and-free pair, with {live:,} live",
+        f"{hooked:.1f} ns with the hook, {without:.1f} ns without; a mutex pair is {mutex:.1f} ns",
+        (hooked - without) / mutex,
+        target,
+    )
+
+
+def count_system_calls(measure: Path, environment: dict[str, str], folder: Path) -> bool:
+    def calls_in(rounds: int) -> int:
+        trace = ["strace", "-o", folder / "trace", "-e", "trace=!clock_gettime"]
+        columns([*trace, measure, "allocations", rounds, 1], environment)
+        return len((folder / "trace").read_text().splitlines())
+
+    few, many = calls_in(1), calls_in(11)
+    details = f"{few} in a run of 100,000 pairs, {many} in one of 1,100,000"
+    return report("system calls in a million more pairs", details, many - few, 0)
+
+
+def time_starts(measure: Path, hook: Path, folder: Path) -> bool:
+    # Like the hook, it needs libc and libdl.
+    source, empty = folder / "empty.c", folder / "libempty.so"
+    source.write_text(
+        "#include <dlfcn.h>\n#include <stdlib.h>\n"
+        "__attribute__((used, retain)) void *gs_needed[] = {dlerror, free};\n"
+    )
+    BUILD["build"](empty, sources=[source])
+    without, hooked = map(statistics.median, columns([measure, "starts", STARTS, empty, hook], {}))
+    details = f"{hooked / 1000:.0f} us with the hook, {without / 1000:.0f} us with an empty library"
+    return report("start of /bin/true, as a ratio", details, hooked / without, 1.1)
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        hook = folder / "libgpushare.so"
+        BUILD["build"](hook)
+        shared = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-Wl,-soname,libcuda.so.1"]
+        compile_c(HERE / "hook_driver.c", folder / "libcuda.so.1", *shared)
+        measure = compile_c(HERE / "hook_measure.c", folder / "measure", "-ldl", "-pthread")
+        base = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": scratch}
+        limits = format_limits({EVERY_GPU: 16384}, 0)
+        environment = hooked_environment(base, hook, limits, folder / "account")
+        met = [
+            time_allocations(measure, environment, live=1, target=8),
+            time_allocations(measure, environment, live=100_000, target=20),
+            count_system_calls(measure, environment, folder),
+            time_starts(measure, hook, folder),
+        ]
+    print("kernel launch: programs get the driver's own pointer")
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

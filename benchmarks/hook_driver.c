@@ -1,0 +1,34 @@
+/* A libcuda.so.1 whose calls cost next to nothing, so that only the hook is measured. */
+#include <cuda.h>
+#include <string.h>
+
+static CUdeviceptr next_address = 0x7f0000000000;
+
+CUresult cuCtxGetDevice(CUdevice *device) { return *device = 0, CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext *context) { return *context = (CUcontext)8, CUDA_SUCCESS; }
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice) { return memset(uuid, 1, 16), CUDA_SUCCESS; }
+CUresult cuMemFree(CUdeviceptr) { return CUDA_SUCCESS; }
+
+/* Addresses never repeat, which is the worst case for the hook's table. */
+CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes)
+{
+    *pointer = next_address;
+    next_address += bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *free, size_t *total)
+{
+    *free = *total = (size_t)1 << 40;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, CUstream, void **, void **)
+{
+    return CUDA_SUCCESS;
+}
+
+/* The way round the hook. */
+void *bare_functions[] = {cuMemAlloc, cuMemFree};
+void *bare_launch = cuLaunchKernel;

@@ -1,0 +1,132 @@
+/* The timed loops of benchmarks/hook.py. It runs under the hook, and reaches the driver both ways.
+ * Each round prints one line of nanoseconds, so that a busy moment hits all sides alike. */
+#include <cuda.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { PAIRS = 100000, MOST_LIVE = 100000, BYTES = 4096 };
+
+struct side {
+    __typeof__(&cuMemAlloc) allocate;
+    __typeof__(&cuMemFree) free;
+};
+
+static void require(int condition, const char *problem)
+{
+    if (!condition) {
+        fprintf(stderr, "%s\n", problem);
+        exit(1);
+    }
+}
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+static double time_mutex(pthread_mutex_t *mutex)
+{
+    double start = now();
+    for (int pair = 0; pair < PAIRS; pair++) {
+        pthread_mutex_lock(mutex);
+        pthread_mutex_unlock(mutex);
+    }
+    return (now() - start) / PAIRS;
+}
+
+/* Keeps `live` allocations, and again and again replaces one at random. */
+static double time_pairs(struct side side, unsigned live)
+{
+    static CUdeviceptr pointers[MOST_LIVE];
+    static unsigned order[PAIRS];
+    int failed = 0;
+    for (int pair = 0; pair < PAIRS; pair++)
+        order[pair] = (unsigned)random() % live;
+    for (unsigned index = 0; index < live; index++)
+        failed |= side.allocate(&pointers[index], BYTES);
+    double start = now();
+    for (int pair = 0; pair < PAIRS; pair++) {
+        failed |= side.free(pointers[order[pair]]);
+        failed |= side.allocate(&pointers[order[pair]], BYTES);
+    }
+    double each = (now() - start) / PAIRS;
+    for (unsigned index = 0; index < live; index++)
+        failed |= side.free(pointers[index]);
+    require(!failed, "an allocation failed");
+    return each;
+}
+
+static void *wait_for_ever(void *)
+{
+    for (;;)
+        pause();
+    return NULL;
+}
+
+static void allocations(int rounds, unsigned live)
+{
+    /* CUDA programs have threads, and without any glibc's mutexes skip their atomic steps. */
+    pthread_t thread;
+    pthread_create(&thread, NULL, wait_for_ever, NULL);
+
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_t *mutex =
+        mmap(NULL, sizeof *mutex, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pthread_mutex_init(mutex, &kind);
+
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    struct side *bare = dlsym(driver, "bare_functions");
+    struct side hooked = {dlsym(driver, "cuMemAlloc_v2"), dlsym(driver, "cuMemFree_v2")};
+    require(hooked.allocate != bare->allocate, "the hook is not loaded");
+    require(dlsym(driver, "cuLaunchKernel") == *(void **)dlsym(driver, "bare_launch"),
+            "kernel launches are wrapped");
+    for (int round = 0; round < rounds; round++) {
+        double unit = time_mutex(mutex), without = time_pairs(*bare, live);
+        printf("%f %f %f\n", unit, without, time_pairs(hooked, live));
+    }
+}
+
+static double time_start(const char *library)
+{
+    char preload[4096], *command[] = {"/bin/true", NULL}, *environment[] = {preload, NULL};
+    snprintf(preload, sizeof preload, "LD_PRELOAD=%s", library);
+    pid_t child;
+    int status = -1;
+    double start = now();
+    if (posix_spawn(&child, command[0], NULL, NULL, command, environment) == 0)
+        waitpid(child, &status, 0);
+    require(status == 0, "/bin/true failed");
+    return now() - start;
+}
+
+static void starts(int rounds, char **libraries)
+{
+    for (int round = 0; round < rounds; round++) {
+        double times[2];
+        times[round % 2] = time_start(libraries[round % 2]);
+        times[1 - round % 2] = time_start(libraries[1 - round % 2]);
+        printf("%f %f\n", times[0], times[1]);
+    }
+}
+
+int main(int count, char **arguments)
+{
+    require(count >= 4, "usage: allocations ROUNDS LIVE | starts ROUNDS LIBRARY LIBRARY");
+    if (strcmp(arguments[1], "allocations") == 0)
+        allocations(atoi(arguments[2]), (unsigned)atoi(arguments[3]));
+    else
+        starts(atoi(arguments[2]), arguments + 3);
+}

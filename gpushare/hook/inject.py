@@ -1,0 +1,68 @@
+"""The init container's work: give each GPU container the hook, its limits and an account folder.
+
+It runs again with each new pod sandbox, so every step can be repeated. Modes are set outright,
+because the containers may run as any user.
+"""
+
+import re
+import stat
+import tempfile
+from pathlib import Path
+
+from gpushare.hook.library import LIBRARY_NAME, LIMITS_NAME, format_limits, library_path
+from gpushare.model import names
+from gpushare.model.errors import GpushareError, InvalidValueError
+from gpushare.model.grant import ContainerGrant, Grant
+
+_CONTAINER_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
+
+
+def inject(
+    grant: Grant, context_overhead_mib: int, hook_volume: Path, account_volume: Path
+) -> list[ContainerGrant]:
+    """Returns the containers that were served."""
+    served = [container for container in grant.containers if container.hooked]
+    limits = {container.name: _limits_of(container, context_overhead_mib) for container in served}
+    library = library_path().read_bytes()
+    try:
+        for name, text in limits.items():
+            folder = hook_volume / names.hook_subpath(name)
+            _make_folder(folder.parent, 0o755)
+            _make_folder(folder, 0o755)
+            _replace(folder / LIBRARY_NAME, library, 0o555)
+            _replace(folder / LIMITS_NAME, text.encode(), 0o444)
+            _make_folder(account_volume / name, 0o777)
+        preload = f"{names.HOOK_DIR}/{LIBRARY_NAME}\n"
+        _replace(hook_volume / names.PRELOAD_SUBPATH, preload.encode(), 0o444)
+    except OSError as error:
+        raise GpushareError(f"cannot install the hook: {error}") from error
+    return served
+
+
+def _limits_of(container: ContainerGrant, context_overhead_mib: int) -> str:
+    if not _CONTAINER_NAME.fullmatch(container.name):
+        raise InvalidValueError(f"the grant names {container.name!r}, which is no container name")
+    mib_by_gpu = {gpu.uuid: gpu.memory_mib for gpu in container.gpus}
+    if len(mib_by_gpu) < len(container.gpus):
+        raise InvalidValueError(f"the grant gives container {container.name} one GPU twice")
+    return format_limits(mib_by_gpu, context_overhead_mib)
+
+
+def _make_folder(path: Path, mode: int) -> None:
+    path.mkdir(exist_ok=True)
+    if stat.S_IMODE(path.stat().st_mode) & mode != mode:
+        path.chmod(mode)
+
+
+def _replace(path: Path, content: bytes, mode: int) -> None:
+    if path.is_dir():
+        # The kubelet makes a folder of a subPath that does not exist yet.
+        raise GpushareError(
+            f"{path} is a folder, so a GPU container started before {names.INJECT_CONTAINER} and "
+            "ran without its limit: it must be the first init container"
+        )
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        file.write(content)
+    draft = Path(file.name)
+    draft.chmod(mode)
+    draft.replace(path)

@@ -1,0 +1,34 @@
+"""The compiled hook, and the limits that it reads (see native/hook/limits_file.h)."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpushare.model.errors import GpushareError, InvalidValueError
+from gpushare.model.sizes import MIB
+
+LIBRARY_NAME = "libgpushare.so"
+LIMITS_NAME = "limits"
+EVERY_GPU = "*"
+MOST_GPUS = 32
+
+_UUID = re.compile(r"(GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+
+def library_path() -> Path:
+    path = Path(__file__).resolve().with_name(LIBRARY_NAME)
+    if not path.is_file():
+        raise GpushareError(f"{path} is missing: reinstall gpushare on Linux, which compiles it")
+    return path
+
+
+def format_limits(mib_by_gpu: Mapping[str, int], context_overhead_mib: int) -> str:
+    """GPUs are named by UUID, or by `EVERY_GPU`."""
+    if len(mib_by_gpu) > MOST_GPUS:
+        raise InvalidValueError(f"one container can share at most {MOST_GPUS} GPUs")
+    lines = ["gpushare-limits 1", f"context-overhead {context_overhead_mib * MIB}"]
+    for gpu, mib in mib_by_gpu.items():
+        if gpu != EVERY_GPU and not _UUID.fullmatch(gpu):
+            raise InvalidValueError(f"{gpu!r} is not the UUID of a GPU")
+        lines.append(f"gpu {gpu} {mib * MIB}")
+    return "\n".join([*lines, "end\n"])
