@@ -15,7 +15,7 @@ OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 
 def test_two_pods_share_a_gpu_and_each_is_held_to_its_grant(make_namespace):
     namespace = make_namespace({"pod-security.kubernetes.io/enforce": "restricted"})
-    bare = ["env", "-i", "PATH=/opt/venv/bin:/usr/local/bin:/usr/bin", *TENANT]
+    bare = ["env", "-i", *TENANT]
     namespace.create(pod("large", "8Gi", command=TENANT, restricted=True))
     large = report(namespace, "large")
     namespace.create(pod("small", "4Gi", command=bare, restricted=True))
