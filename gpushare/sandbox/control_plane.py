@@ -119,7 +119,9 @@ class ControlPlane:
             "NO_PROXY=*",  # No proxy can be reached from inside.
             "no_proxy=*",
         ]
-        return self.namespaces.enter(["env", f"--chdir={os.getcwd()}", *settings, *command])
+        # nsenter forks and passes on no signal, so the command must notice that it has gone.
+        tied = ["setpriv", "--pdeathsig", "TERM", "env", f"--chdir={os.getcwd()}", *settings]
+        return self.namespaces.enter([*tied, *command])
 
     def _stop(self) -> None:
         for record in self.folder.glob("*.pid"):

@@ -43,6 +43,8 @@ def prepare() -> None:
     if _missing_packages():
         with cache.locked("packages"):
             _install(_missing_packages())
+    if missing := _missing_packages():
+        raise SandboxError(f"installed but not found: {_listed(missing)}; is /usr/sbin on PATH?")
     try:
         run(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"])
     except SandboxError as error:
@@ -59,12 +61,15 @@ def _missing_packages() -> list[str]:
     ]
 
 
+def _listed(packages: list[str]) -> str:
+    return ", ".join(f"{package} ({PACKAGES[package]})" for package in packages)
+
+
 def _install(packages: list[str]) -> None:
     if not packages:
         return
     if not shutil.which("apt-get"):
-        missing = ", ".join(f"{package} ({PACKAGES[package]})" for package in packages)
-        raise SandboxError(f"there is no apt-get to install what the sandbox needs: {missing}")
+        raise SandboxError(f"there is no apt-get to install what is missing: {_listed(packages)}")
     with step(f"Installing {', '.join(packages)} with apt-get"):
         apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-oDPkg::Lock::Timeout=300"]
         try:

@@ -101,6 +101,16 @@ def test_exec_passes_on_input_status_and_folder_and_has_kubectl_and_helm(cluster
     assert done.returncode == 7
 
 
+def test_ending_exec_ends_its_command(cluster):
+    host = HostWatch()
+    with subprocess.Popen(
+        [*GPUSHARE, "sandbox", "exec", "--", "sleep", "600"], env=host.env
+    ) as job:
+        wait_for(lambda: "process sleep" in host.processes(), "the command to start")
+        job.terminate()
+    wait_for(lambda: not host.processes(), "the command to end", timeout=30)
+
+
 def test_a_second_up_is_refused_and_leaves_the_first_alone(cluster):
     refused = sandbox("up")
     assert refused.returncode == 1
