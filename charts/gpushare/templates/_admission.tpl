@@ -1,0 +1,47 @@
+{{/* CEL that the webhooks and the policies share. Each takes the name of a CEL variable. */}}
+
+{{/* Whether a key is in our domain, or a likely misspelling of it. */}}
+{{- define "gpushare.cel.isOurs" -}}
+{{ . }}.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/')
+{{- end }}
+
+{{/* Whether a key is one that gives an amount. */}}
+{{- define "gpushare.cel.isAmount" -}}
+{{ . }}.matches('(^|[.])gpushare[.]io/(gpu-memory|gpu-count|rdma-bandwidth)$')
+{{- end }}
+
+{{- define "gpushare.cel.annotations" -}}
+{{ . }}.?metadata.?annotations.orValue({})
+{{- end }}
+
+{{- define "gpushare.cel.containers" -}}
+({{ . }}.spec.?initContainers.orValue([]) + {{ . }}.spec.?containers.orValue([]))
+{{- end }}
+
+{{- define "gpushare.cel.hasRequest" -}}
+('gpushare.io/request' in {{ include "gpushare.cel.annotations" . }})
+{{- end }}
+
+{{/* Whether a pod or a template has more than zero of any resource of ours. */}}
+{{- define "gpushare.cel.hasResources" -}}
+{{ include "gpushare.cel.containers" . }}.exists(c,
+  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+    amounts.exists(k, {{ include "gpushare.cel.isOurs" "k" }} && amounts[k] != '0')))
+{{- end }}
+
+{{/* Whether a pod or a template asks, or seems to try. A plain "0" does neither. */}}
+{{- define "gpushare.cel.concernsUs" -}}
+{{ include "gpushare.cel.annotations" . }}.exists(k,
+  {{ include "gpushare.cel.isOurs" "k" }} &&
+  !({{ include "gpushare.cel.isAmount" "k" }} && {{ . }}.metadata.annotations[k] == '0')) ||
+{{ . }}.?metadata.?labels.orValue({}).exists(k, {{ include "gpushare.cel.isAmount" "k" }}) ||
+{{ include "gpushare.cel.hasResources" . }}
+{{- end }}
+
+{{/* What all our webhooks have in common. Takes (list $ "/path"). */}}
+{{- define "gpushare.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  {{- include "gpushare.webhookClient" . | nindent 2 }}
+{{- end }}

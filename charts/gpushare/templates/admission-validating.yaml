@@ -1,0 +1,34 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpushare
+  {{- include "gpushare.webhookMetadata" . | nindent 2 }}
+webhooks:
+  - name: policies.gpushare.io
+    {{- include "gpushare.webhook" (list . "/validate/policies") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [gpushare.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpuquotas, gpupools]}
+    matchConditions:
+      - name: spec-is-new
+        expression: oldObject == null || object.?spec.orValue({}) != oldObject.?spec.orValue({})
+  # Only brings a mistake forward to kubectl apply. It may fail open, as each pod is checked again.
+  - name: workloads.gpushare.io
+    {{- include "gpushare.webhook" (list . "/validate/workloads") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [daemonsets, deployments, replicasets, statefulsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs, jobs]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [replicationcontrollers]}
+    matchConditions:
+      # Nobody reads what the built-in controllers are told.
+      - name: not-from-a-controller
+        expression: "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"
+      - name: asks
+        expression: |-
+          [object, object.spec.?jobTemplate.orValue(object)].exists(owner,
+            {{ include "gpushare.cel.annotations" "owner" }}.exists(k, {{ include "gpushare.cel.isOurs" "k" }}) ||
+            has(owner.spec.template) && (
+              {{- include "gpushare.cel.concernsUs" "owner.spec.template" | nindent 14 }}))
