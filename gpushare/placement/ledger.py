@@ -93,11 +93,7 @@ class Ledger:
         self._pods[pod.uid] = pod
         if known is None:
             self.scores.policy.see(pod, 1)
-        elif (known.request, known.cpu_milli, known.memory_mib) != (
-            pod.request,
-            pod.cpu_milli,
-            pod.memory_mib,
-        ):
+        elif _demand(known) != _demand(pod):
             self.scores.policy.see(known, -1)
             self.scores.policy.see(pod, 1)
         if pod.node or pod.finished:
@@ -234,3 +230,7 @@ def _holding(booking: _Booking) -> tuple[object, ...]:
     """Most pod events, such as a change of status, leave all of this as it was."""
     pod = booking.pod
     return booking.node, booking.grant, pod.cpu_milli, pod.memory_mib, pod.problem
+
+
+def _demand(pod: PodFacts) -> tuple[object, ...]:
+    return pod.node, pod.request, pod.cpu_milli, pod.memory_mib

@@ -37,6 +37,17 @@ class Rooms:
             self.gbps[rows],
         )
 
+    def followed_by(self, other: "Rooms") -> "Rooms":
+        return Rooms(
+            *(np.concatenate((getattr(self, f), getattr(other, f))) for f in self.__slots__)
+        )
+
+
+def per_node(by_card: Floats) -> Floats:
+    """Sums over cards. NumPy's `sum` is several times slower along so short an axis."""
+    total: Floats = np.einsum("...i->...", by_card)
+    return total
+
 
 class NodeTable:
     """It errs towards room, and only ranks: the exact search has the last word on what fits.
@@ -57,11 +68,15 @@ class NodeTable:
         self.kinds: list[CardKind] = [("", 1)]
         self.offered_mib: Floats = np.ones(1)
         self.rooms = Rooms(np.zeros((1, 1), np.intp), np.zeros((1, 1)), *np.zeros((3, 1)))
-        self.largest_nic_gbps: Floats = np.zeros(1)
+        self.largest_nic_gbps, self.cpu_capacity, self.memory_capacity = np.zeros((3, 1))
         self.zone: Ints = np.zeros(1, np.intp)
         # When each row last changed, and its place in the order of names, which breaks ties.
         self.version: Ints = np.zeros(1, np.intp)
         self.order: Ints = np.zeros(1, np.intp)
+
+    @property
+    def node_count(self) -> int:
+        return len(self._rows)
 
     def touch(self, node: str) -> None:
         self._touched.add(node)
@@ -110,6 +125,8 @@ class NodeTable:
             *(np.pad(column, down) for column in (old.cpu_milli, old.memory_mib, old.gbps)),
         )
         self.largest_nic_gbps = np.pad(self.largest_nic_gbps, down)
+        self.cpu_capacity = np.pad(self.cpu_capacity, down)
+        self.memory_capacity = np.pad(self.memory_capacity, down)
         self.zone, self.version, self.order = (
             np.pad(column, down) for column in (self.zone, self.version, self.order)
         )
@@ -133,6 +150,8 @@ class NodeTable:
         rooms.kind[row] = [kind for _, kind in ordered] + padding
         rooms.cpu_milli[row] = state.free_cpu_milli
         rooms.memory_mib[row] = state.free_memory_mib
+        self.cpu_capacity[row] = state.facts.cpu_milli
+        self.memory_capacity[row] = state.facts.memory_mib
         rooms.gbps[row] = sum(nics)
         self.largest_nic_gbps[row] = max(nics, default=0)
         self.zone[row] = self.zone_numbers.setdefault(state.pools, len(self.zone_numbers))

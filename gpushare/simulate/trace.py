@@ -1,0 +1,161 @@
+"""Reads nodes and pods from CSV, as the Alibaba GPU trace has them and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from gpushare.model.errors import InvalidValueError
+from gpushare.model.request import model_words
+
+WHOLE_GPU = 1000
+_MOST_GPUS = 1024
+_MOST = 1 << 40
+_DELIMITERS = ",;\t"
+# A point before exactly three digits is left out: it may separate thousands.
+_NUMBER = re.compile(r"\+?\d{1,20}(\.(\d{0,2}|\d{4,20}))?([eE]\+?\d{1,2})?", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([, ]\d{3})+", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class TraceNode:
+    name: str
+    cpu_milli: int
+    memory_mib: int
+    gpus: int
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class TracePod:
+    name: str
+    cpu_milli: int
+    memory_mib: int
+    gpus: int
+    # Thousandths of each GPU.
+    gpu_milli: int
+    models: tuple[str, ...] = ()
+
+    @property
+    def demand(self) -> int:
+        return self.gpus * self.gpu_milli
+
+
+def read_nodes(path: Path) -> list[TraceNode]:
+    nodes = [
+        TraceNode(
+            row.text("sn"),
+            row.number("cpu_milli"),
+            row.number("memory_mib"),
+            row.number("gpu", _MOST_GPUS),
+            row.text("model"),
+        )
+        for row in _rows(path, ("sn", "cpu_milli", "memory_mib", "gpu", "model"))
+    ]
+    if not any(node.gpus for node in nodes):
+        raise InvalidValueError(f"{path}: no node has a GPU")
+    return nodes
+
+
+def read_pods(path: Path) -> list[TracePod]:
+    columns = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+    return [_pod(row) for row in _rows(path, columns, optional=("gpu_spec",))]
+
+
+def _pod(row: "_Row") -> TracePod:
+    gpus = row.number("num_gpu", _MOST_GPUS)
+    milli = row.number("gpu_milli", WHOLE_GPU) if gpus or row.text("gpu_milli") else 0
+    if bool(gpus) != bool(milli):
+        raise row.fault(f"num_gpu is {gpus} and gpu_milli is {milli}: both or neither must be 0")
+    models = sorted({model.strip() for model in row.text("gpu_spec").split("|")} - {""})
+    if any(not model_words(model) or "," in model for model in models):
+        raise row.fault("gpu_spec must be GPU models joined by |, such as A100|H100")
+    cpu_milli, memory_mib = row.number("cpu_milli"), row.number("memory_mib")
+    return TracePod(row.text("name"), cpu_milli, memory_mib, gpus, milli, tuple(models))
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    where: str
+    cells: Mapping[str, str]
+    # Where semicolons separate cells, the comma is the decimal sign.
+    decimal_comma: bool
+
+    def fault(self, message: str) -> InvalidValueError:
+        return InvalidValueError(f"{self.where}: {message}")
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str, most: int = _MOST) -> int:
+        typed = self.text(column)
+        text = typed.replace(",", ".") if self.decimal_comma else typed
+        if _GROUPED.fullmatch(text):
+            text = re.sub("[, ]", "", text)
+        if not _NUMBER.fullmatch(text) or (value := Decimal(text)) > most or value % 1:
+            limit = f" from 0 to {most}" if most < _MOST else " of 0 or more, such as 64000"
+            raise self.fault(f"{column} is {typed[:40]!r}, not a plain whole number{limit}")
+        return int(value)
+
+
+def _rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[_Row]:
+    """The first column is a name, which must be there and unique."""
+    header: list[str] = []
+    lines_by_name: dict[str, int] = {}
+    for line, cells, delimiter in _records(path):
+        where = f"{path}, line {line}"
+        if not header:
+            header = [cell.lower() for cell in cells]
+            if missing := [column for column in columns if column not in header]:
+                raise InvalidValueError(f"{where}: the header lacks {', '.join(missing)}")
+            if twice := [column for column in (*columns, *optional) if header.count(column) > 1]:
+                raise InvalidValueError(f"{where}: the header has {', '.join(twice)} twice")
+            continue
+        row = _Row(where, dict(zip(header, cells, strict=False)), delimiter == ";")
+        if any(cells[len(header) :]):
+            raise row.fault(f"{len(cells)} cells, but the header has {len(header)}")
+        if not (name := row.text(columns[0])):
+            raise row.fault(f"{columns[0]} is empty")
+        if lines_by_name.setdefault(name, line) != line:
+            raise row.fault(f"{name[:80]!r} is already on line {lines_by_name[name]}")
+        yield row
+    if not header:
+        raise InvalidValueError(f"{path} is empty: it needs the header {','.join(columns)}")
+
+
+def _records(path: Path) -> Iterator[tuple[int, list[str], str]]:
+    """Each row that is not blank, with the line that it starts on."""
+    lines = io.StringIO(_text(path), newline="").readlines()
+    position, first = next(((n, text) for n, text in enumerate(lines) if text.strip()), (0, ""))
+    delimiter = max(_DELIMITERS, key=first.count)
+    if hint := re.match(r'"?sep=(.)"?\s*$', first):
+        delimiter, lines[position] = hint[1], "\n"
+    line = 1
+    try:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        for record in reader:
+            if any(cells := [" ".join(cell.split()) for cell in record]):
+                yield line, cells, delimiter
+            line = reader.line_num + 1
+    except (csv.Error, ValueError) as error:
+        raise InvalidValueError(f"{path}, line {line}: not valid CSV: {error}") from None
+
+
+def _text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InvalidValueError(f"cannot read {path}: {error.strerror}") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
+        try:
+            text = data.decode(encoding)
+        except UnicodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise InvalidValueError(f"{path} is not a text file: save it as CSV in UTF-8")
