@@ -77,6 +77,10 @@ def is_written_by_us(key: str) -> bool:
     return key in (names.REQUEST, names.GRANT, names.RETRY) or f".{names.GRANT_DOMAIN}/" in key
 
 
+def gives_amount(key: str) -> bool:
+    return bool(OUR_KEY.search(key)) and key.rpartition("/")[2] in (MEMORY, COUNT, BANDWIDTH)
+
+
 def typed_keys(resource: Json) -> list[str]:
     """The annotations by which someone asks, or meant to."""
     return [k for k in annotations_of(resource) if OUR_KEY.search(k) and not is_written_by_us(k)]
@@ -145,7 +149,7 @@ def _no_such_container(name: str, containers: list[str]) -> str:
 
 def _refuse_labels(pod: Json, findings: Findings) -> None:
     for key in (pod.get("metadata") or {}).get("labels") or ():
-        if OUR_KEY.search(key) and key.rpartition("/")[2] in (MEMORY, COUNT, BANDWIDTH):
+        if gives_amount(key):
             findings.refuse(
                 f"metadata.labels[{key}]", "a label asks for nothing: move it to annotations"
             )

@@ -1,0 +1,123 @@
+"""``gpushare check``: what manifests ask for, or why they would be refused."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from gpushare.admission.checking import Checked, check_document
+from gpushare.admission.manifests import MOST_BYTES, read_documents
+from gpushare.admission.settings import AdmissionSettings
+from gpushare.model.errors import GpushareError, InvalidValueError
+from gpushare.model.request import ContainerRequest
+from gpushare.model.sizes import (
+    DEFAULT_CONTEXT_OVERHEAD_MIB,
+    format_bandwidth,
+    format_size,
+    parse_size,
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="YAML or JSON; - is standard input"
+    )
+    parser.add_argument("-o", "--output", choices=["json"], help="print JSON instead of a table")
+    parser.add_argument(
+        "--context-overhead",
+        metavar="SIZE",
+        type=_size,
+        default=DEFAULT_CONTEXT_OVERHEAD_MIB,
+        help="the cluster's contextOverhead (default: 500MB)",
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    # Whether the cluster has Volcano support on cannot be known here, so it draws no warning.
+    settings = AdmissionSettings.model_validate(
+        {"contextOverhead": format_size(args.context_overhead), "volcano": True}
+    )
+    asking: list[tuple[Checked, ContainerRequest]] = []
+    refused = False
+    for file in args.files:
+        source = "standard input" if file == "-" else file
+        try:
+            for checked in _check_file(file, settings):
+                for fault in checked.findings.faults:
+                    print(f"error: {source}: {checked}: {fault}", file=sys.stderr)
+                    refused = True
+                for warning in checked.findings.warnings:
+                    print(f"warning: {source}: {checked}: {warning}", file=sys.stderr)
+                asking += [(checked, request) for request in checked.requests]
+        except GpushareError as error:
+            print(f"error: {source}: {error}", file=sys.stderr)
+            refused = True
+    if args.output == "json":
+        print(json.dumps([_as_json(*row) for row in asking], indent=2))
+    elif asking:
+        _print_table(asking)
+    elif not refused:
+        print("Nothing here asks for a GPU or RDMA.")
+    return int(refused)
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except InvalidValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _check_file(file: str, settings: AdmissionSettings) -> Iterator[Checked]:
+    try:
+        with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
+            content = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise GpushareError(f"cannot be read: {error.strerror}") from None
+    empty = True
+    for number, document in enumerate(read_documents(content), start=1):
+        if document is not None:
+            empty = False
+            yield from check_document(document, f"document {number}", settings)
+    if empty:
+        print(f"warning: {'standard input' if file == '-' else file}: it is empty", file=sys.stderr)
+
+
+def _as_json(checked: Checked, request: ContainerRequest) -> dict[str, object]:
+    percent = request.gpu_percent
+    return {
+        "kind": checked.kind,
+        "name": checked.name,
+        "container": request.name,
+        "gpuCount": request.gpu_count or None,
+        "gpuMemoryMiB": request.gpu_memory_mib,
+        "gpuPercent": int(percent) if percent and percent.is_integer() else percent,
+        "rdmaGbps": request.rdma_gbps or None,
+    }
+
+
+def _print_table(asking: list[tuple[Checked, ContainerRequest]]) -> None:
+    headings = ("OBJECT", "CONTAINER", "GPUS", "MEMORY ON EACH", "MODELS", "RDMA")
+    table = Table(*headings, box=None, pad_edge=False)
+    for checked, request in asking:
+        table.add_row(
+            str(checked),
+            request.name,
+            str(request.gpu_count or "-"),
+            _memory(request),
+            ",".join(request.gpu_models) or "-",
+            format_bandwidth(request.rdma_gbps) if request.rdma_gbps else "-",
+        )
+    # Wide enough that no name is ever cut short.
+    Console(width=10_000, markup=False, emoji=False).print(table)
+
+
+def _memory(request: ContainerRequest) -> str:
+    if request.gpu_percent:
+        return f"{request.gpu_percent:g}%" if request.hooked else "whole"
+    return format_size(request.gpu_memory_mib) if request.gpu_memory_mib else "-"
