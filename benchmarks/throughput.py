@@ -6,13 +6,17 @@ It needs root. Both sides use the chart's configuration, so both look at every n
 """
 
 import argparse
+import itertools
 import json
+import os
 import random
+import signal
 import statistics
+import subprocess
+import sys
 import time
 
 from tests.cluster.grants import offered, overbooked
-from tests.cluster.harness import wait_for
 from tests.cluster.many_nodes import ManyNodes, node, pod
 
 SIZES_GI = (4, 8, 10, 20, 40, 80)
@@ -29,8 +33,11 @@ def workload(count: int) -> list[dict]:
     ]
 
 
-def unbound(fleet: ManyNodes) -> bool:
-    return bool(fleet.api.list("Pod", NAMESPACE, fieldSelector="spec.nodeName=", limit=1))
+def watch_bindings(fleet: ManyNodes) -> subprocess.Popen:
+    """Prints a line for each pod that is bound. Polling would load the API server."""
+    path = f"/api/v1/namespaces/{NAMESPACE}/pods?watch=true&fieldSelector=spec.nodeName!%3D"
+    command = fleet.plane.command(["timeout", "600", "kubectl", "get", "--raw", path])
+    return subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
 
 
 def measure(fleet: ManyNodes, pods: int, with_extender: bool) -> float:
@@ -43,14 +50,14 @@ def measure(fleet: ManyNodes, pods: int, with_extender: bool) -> float:
         # With no extender it is the stock scheduler, scoring plugins included.
         del config["extenders"]
         config["profiles"] = [{"schedulerName": config["profiles"][0]["schedulerName"]}]
-    scheduler = fleet.plane.start_scheduler(config)
-    bound = {"fieldSelector": "spec.nodeName!=", "limit": 1, "resourceVersion": "0"}
-    wait_for(lambda: fleet.api.list("Pod", NAMESPACE, **bound), "the first pod", 300, 0.1)
-    started = time.monotonic()
-    wait_for(lambda: not unbound(fleet), "the last pod", 600, interval=0.25)
-    rate = pods / (time.monotonic() - started)
+    with watch_bindings(fleet) as watch:
+        scheduler = fleet.plane.start_scheduler(config)
+        times = [time.monotonic() for _ in itertools.islice(watch.stdout, pods)]
+        os.killpg(watch.pid, signal.SIGTERM)
     scheduler.stop()
-    return rate
+    if len(times) < pods:
+        sys.exit(f"only {len(times)} of {pods} pods were bound")
+    return (pods - 1) / (times[-1] - times[0])
 
 
 def main() -> None:

@@ -1,8 +1,11 @@
-"""Pods that run the demo's CUDA program, and what it reports."""
+"""Pods that run the demo's CUDA program, and the scenes that the demo shares with the tests."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
+from tests.cluster.grants import gpus_of, grant_of
+from tests.cluster.harness import wait_for
 from tests.cluster.harness_pods import container, pod, python
 
 TENANT = python((Path(__file__).parents[2] / "demo" / "tenant.py").read_text())
@@ -25,3 +28,41 @@ def crowd(count=30):
         annotations = {f"{name}.gpushare.io/gpu-memory": f"{mib}Mi" for name, mib in sizes.items()}
         containers = [container(name, TENANT) for name in sizes]
         yield pod(f"crowd-{number}", annotations=annotations, containers=containers), sizes
+
+
+def crowd_reports(namespace, sizes):
+    """For each container, the GPUs and limit that it saw, and those that it should have.
+
+    The pods do not all fit, so each is removed once it has reported, to let the last ones in.
+    """
+    unchecked = set(sizes)
+
+    def newly_placed():
+        return [p for p in namespace.pods() if grant_of(p) and p["metadata"]["name"] in unchecked]
+
+    wait_for(lambda: len(newly_placed()) >= len(sizes) - 3, "most pods to be placed")
+    while unchecked:
+        placed = wait_for(newly_placed, "another pod to be placed")
+        for found in placed:
+            for name, mib in sizes[found["metadata"]["name"]].items():
+                seen = report(namespace, found, name)
+                yield (seen["gpus"], seen["totalMiB"]), (gpus_of(found, name), mib)
+        for found in placed:
+            unchecked.remove(found["metadata"]["name"])
+            namespace.delete_pod(found, wait=False)
+
+
+@contextmanager
+def gpushare_stopped(cluster):
+    def scale(replicas):
+        change = {"spec": {"replicas": replicas}}
+        cluster.api.patch("Deployment", "gpushare-scheduler/scale", change, cluster.system.name)
+
+    scale(0)
+    try:
+        selector = "app.kubernetes.io/component=scheduler"
+        wait_for(lambda: not cluster.system.pods(selector), "the scheduler to stop")
+        yield
+    finally:
+        scale(2)
+        cluster.wait_until_serving()

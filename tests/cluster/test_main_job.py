@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cluster.grants import History, booked, gpus_of, grant_of, offered, overbooked
+from gpushare.sandbox.api import ApiError
+from tests.cluster.grants import History, booked, gpus_of, offered, overbooked
 from tests.cluster.harness import wait_for
 from tests.cluster.harness_pods import pod
-from tests.cluster.tenants import TENANT, crowd, report
+from tests.cluster.tenants import TENANT, crowd, crowd_reports, gpushare_stopped, report
 
 OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
 
@@ -88,38 +89,15 @@ def test_each_of_thirty_pods_made_at_once_gets_its_own_grant(cluster, namespace)
     with ThreadPoolExecutor(len(wanted)) as pool:
         list(pool.map(namespace.create, (manifest for manifest, _ in wanted.values())))
 
-    # They do not all fit, so each is removed once it has reported, to let the last ones in.
-    wait_for(lambda: sum(bool(grant_of(p)) for p in namespace.pods()) >= 27, "most to be placed")
-    unchecked = set(wanted)
-    while unchecked:
-        placed = wait_for(
-            lambda: [p for p in namespace.pods() if grant_of(p) and _name(p) in unchecked],
-            "another pod to be placed",
-        )
-        for found in placed:
-            for container, mib in wanted[_name(found)][1].items():
-                seen = report(namespace, found, container)
-                assert (seen["gpus"], seen["totalMiB"]) == (gpus_of(found, container), mib)
-        for found in placed:
-            unchecked.remove(_name(found))
-            namespace.delete_pod(found, wait=False)
+    reports = list(crowd_reports(namespace, {name: mib for name, (_, mib) in wanted.items()}))
+    assert len(reports) == 36
+    assert [seen for seen, _ in reports] == [granted for _, granted in reports]
 
     fullest = 0
     for pods in history.states():
         assert overbooked(pods, sizes) == {}
         fullest = max(fullest, booked(pods).total())
     assert fullest > 28 * 1024
-
-
-@pytest.fixture
-def gpushare_down(cluster):
-    selector = "app.kubernetes.io/component=scheduler"
-    scale = ("Deployment", "gpushare-scheduler/scale")
-    cluster.api.patch(*scale, {"spec": {"replicas": 0}}, "gpushare")
-    wait_for(lambda: not cluster.system.pods(selector), "the scheduler to stop")
-    yield
-    cluster.api.patch(*scale, {"spec": {"replicas": 2}}, "gpushare")
-    cluster.wait_until_serving()
 
 
 def test_pods_that_ask_for_no_gpu_are_untouched(namespace):
@@ -130,11 +108,8 @@ def test_pods_that_ask_for_no_gpu_are_untouched(namespace):
     assert not made["spec"]["containers"][0].keys() & {"env", "volumeMounts"}
 
 
-def test_while_gpushare_is_down_plain_pods_start_and_gpu_pods_are_refused(namespace, gpushare_down):
-    namespace.wait_running(namespace.create(pod("plain")))
-    refused = namespace.kubectl("apply", "-f-", stdin=json.dumps(pod("gpu", "1Gi")), check=False)
-    assert "failed calling webhook" in refused.stderr
-
-
-def _name(found):
-    return found["metadata"]["name"]
+def test_while_gpushare_is_down_plain_pods_start_and_gpu_pods_are_refused(cluster, namespace):
+    with gpushare_stopped(cluster):
+        namespace.wait_running(namespace.create(pod("plain")))
+        with pytest.raises(ApiError, match="failed calling webhook"):
+            namespace.create(pod("gpu", "1Gi"))
