@@ -15,6 +15,10 @@ NAMESPACE = "gpushare"
 _READY_SECONDS = 240
 _CRASHES_TOLERATED = 2
 _HOPELESS = ("ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName")
+_ROLLOUT_FIELDS = {
+    "Deployment": ("replicas", "replicas", "updatedReplicas", "readyReplicas"),
+    "DaemonSet": ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady"),
+}
 _GPU_POD: Object = {
     "apiVersion": "v1",
     "kind": "Pod",
@@ -51,35 +55,29 @@ def install(plane: ControlPlane, sysfs: Path) -> None:
 
 def wait_until_serving(api: Api) -> None:
     """Returns once the chart's pods are ready and a pod that asks for a GPU has run."""
+
+    def ready() -> bool:
+        _refuse_broken_pods(api)
+        return rolled_out(api)
+
     try:
-        poll(lambda: rolled_out(api), "the chart's pods to be ready", _READY_SECONDS, 0.25)
+        poll(ready, "the chart's pods to be ready", _READY_SECONDS, 0.5)
         _run_gpu_pod(api)
     except SandboxError as error:
         raise SandboxError(f"{error}\n{describe(api)}") from None
 
 
 def rolled_out(api: Api) -> bool:
-    """Whether only ready pods of the current version are left. Raises if they never will be."""
-    pods = api.list("Pod", NAMESPACE)
-    for pod in pods:
-        for container in _container_statuses(pod):
-            reason = container["state"].get("waiting", {}).get("reason")
-            if reason in _HOPELESS or (reason and container["restartCount"] >= _CRASHES_TOLERATED):
-                raise SandboxError(f"{pod['metadata']['name']}/{container['name']}: {reason}")
-    wanted = 0
-    for kind, size, updated, ready in (
-        ("Deployment", "replicas", "updatedReplicas", "readyReplicas"),
-        ("DaemonSet", "desiredNumberScheduled", "updatedNumberScheduled", "numberReady"),
-    ):
+    """Whether only ready pods of the current version are left."""
+    for kind, (wanted, *counts) in _ROLLOUT_FIELDS.items():
         for workload in api.list(kind, NAMESPACE):
             status = workload["status"]
-            count = workload["spec"].get(size, status.get(size, 0))
+            count = workload["spec"].get(wanted, status.get(wanted, 0))
             if status.get("observedGeneration") != workload["metadata"]["generation"]:
                 return False
-            if not status.get(updated, 0) == status.get(ready, 0) == count:
+            if any(status.get(field, 0) != count for field in counts):
                 return False
-            wanted += count
-    return len(pods) == wanted
+    return not any("deletionTimestamp" in pod["metadata"] for pod in api.list("Pod", NAMESPACE))
 
 
 def describe(api: Api, namespace: str = NAMESPACE, log_lines: int = 20) -> str:
@@ -103,6 +101,14 @@ def describe(api: Api, namespace: str = NAMESPACE, log_lines: int = 20) -> str:
             if log.status == 200 and log.text:
                 lines.append(last_lines(log.text, log_lines))
     return "\n".join(lines)
+
+
+def _refuse_broken_pods(api: Api) -> None:
+    for pod in api.list("Pod", NAMESPACE):
+        for container in _container_statuses(pod):
+            reason = container["state"].get("waiting", {}).get("reason")
+            if reason in _HOPELESS or (reason and container["restartCount"] >= _CRASHES_TOLERATED):
+                raise SandboxError(f"{pod['metadata']['name']}/{container['name']}: {reason}")
 
 
 def _container_statuses(pod: Object) -> list[Object]:
