@@ -91,6 +91,7 @@ class Agent:
         self._synced = True
         async with stewardship(self._plugins), asyncio.TaskGroup() as group:
             log.info("this agent now writes the inventory of %s", self._state.name)
+            self._monitor.accounts.writing = True
             group.create_task(self._publisher.run())
             group.create_task(self._enforce())
 
@@ -134,7 +135,7 @@ class Agent:
         registered = {name: r.registered for name, r in self._registrations.items() if r.wanted}
         samples = chain(
             metrics.device_samples(state, traffic),
-            metrics.container_samples(state, {}),
+            metrics.container_samples(state, self._monitor.accounts.refusals()),
             metrics.agent_samples(registered, self._allocator.results, self._actions.evictions),
         )
         body = generate_latest(metrics.Snapshot(state.name, samples))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from gpushare.agent import pci, rdma
+from gpushare.agent.accounts import Accounts
 from gpushare.agent.nvml import Nvml
 from gpushare.agent.processes import Processes
 from gpushare.agent.settings import AgentSettings
@@ -24,6 +25,7 @@ class Monitor:
         self, state: NodeState, settings: AgentSettings, on_change: Callable[[Inventory], None]
     ) -> None:
         self._state, self._settings, self._on_change = state, settings, on_change
+        self.accounts = Accounts(settings.mounts.kubelet / "pods", state)
         self._surveyor = Surveyor(Nvml(settings.mounts.sysfs))
         self._processes = Processes(settings.mounts.proc)
         self._stock = Stock(settings.exclude_gpus)
@@ -60,8 +62,9 @@ class Monitor:
     async def follow_gpus(self) -> None:
         while True:
             await asyncio.sleep(GPU_INTERVAL)
-            await self._look_at_gpus()
-            self.take_stock()
+            async with self.accounts.around_survey():
+                await self._look_at_gpus()
+                self.take_stock()
 
     async def follow_nics(self) -> None:
         while self._settings.rdma.enabled:

@@ -1,0 +1,122 @@
+from dataclasses import replace
+
+import pytest
+
+from gpushare.agent.overuse import Overuse
+from gpushare.agent.processes import Processes, container_ids
+from gpushare.agent.settings import OveruseSettings
+from gpushare.agent.usage import SteadyOutside, attribute
+from gpushare.model.sizes import MIB
+from tests.unit.agent.builders import part, reading, tenant, write
+
+ID, OTHER = "ab12" * 16, "cd34" * 16
+A = tenant("a", part(gpus={"A": 4000}))
+B = tenant("b", part(gpus={"A": 2000}))
+PLACES = {1: ("a-main",), 2: ("a-main",), 3: ("b-main",), 8: ("stranger",), 9: ()}
+EVICT = OveruseSettings.model_validate({"action": "evict", "graceSeconds": 60})
+
+
+def usage(processes, tenants=(A, B), **fields):
+    return attribute([reading(processes=processes, **fields)], PLACES, tenants)
+
+
+def used(found):
+    return {(use.tenant.name, use.gpu): use.used_bytes // MIB for use in found.uses}
+
+
+def verdicts(settings, timeline):
+    overuse = Overuse(settings)
+    return [
+        (now, verdict.action, verdict.tenant.name)
+        for now, found in timeline.items()
+        for verdict in overuse.judge(found.uses, now)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "ids"),
+    [
+        (f"12:memory:/kubepods/burstable/pod1-2/{ID}\n3:cpu:/kubepods/pod1-2/{ID}", (ID,)),
+        (f"0::/kubepods.slice/kubepods-pod1_2.slice/cri-containerd-{ID}.scope", (ID,)),
+        (f"0::/../../kubepods-pod1.slice/crio-{ID}.scope/container", (ID,)),
+        (f"0::/system.slice/containerd.service/kubepods-pod1.slice:cri-containerd:{ID}", (ID,)),
+        (f"0::/kubepods/{OTHER}/docker/{ID}", (OTHER, ID)),
+        ("0::/user.slice/session-3.scope", ()),
+    ],
+)
+def test_container_ids_are_found_in_every_form_of_cgroup(cgroup, ids):
+    assert container_ids(cgroup) == ids
+
+
+def test_a_process_that_is_gone_is_left_out_and_its_id_may_be_reused(tmp_path):
+    processes = Processes(tmp_path)
+    write(tmp_path, {"1/cgroup": f"0::/{ID}"})
+    assert processes.locate([1, 2]) == {1: (ID,)}
+    processes.locate([])
+    write(tmp_path, {"1/cgroup": "0::/"})
+    assert processes.locate([1]) == {1: ()}
+
+
+def test_a_containers_processes_add_up_and_others_are_outside():
+    found = usage({1: 1000, 2: 500, 8: 300, 9: 200})
+    assert used(found) == {("a", "A"): 1500, ("b", "A"): 0}
+    assert found.outside_mib == {"A": 500}
+
+
+def test_a_container_cannot_pass_its_use_to_a_neighbour_by_naming_a_cgroup():
+    found = attribute([reading(processes={1: 900})], {1: ("a-main", "b-main")}, [A, B])
+    assert used(found) == {("a", "A"): 900, ("b", "A"): 0}
+
+
+def test_a_container_whose_status_lags_is_no_outsider():
+    starting = tenant("new", part(gpus={"A": 1000}), containerStatuses=[])
+    assert usage({8: 1200}, [starting]).outside_mib == {"A": 200}
+
+
+@pytest.mark.parametrize(("card_used", "outside"), [(6000, 0), (7000, 1000)])
+def test_with_no_processes_listed_only_use_beyond_all_grants_is_outside(card_used, outside):
+    assert usage({}, used=card_used).outside_mib == {"A": outside}
+
+
+def test_what_an_evader_takes_is_not_offered_to_others():
+    assert usage({1: 5000}).outside_mib == {"A": 1000}
+
+
+def test_outside_use_ignores_blips_and_noise():
+    steady = SteadyOutside()
+    samples = (0, 900, 0, 4, 4, 1000, 1000, 1010, 990, 500, 0)
+    told = [steady.update({"A": mib})["A"] for mib in samples]
+    assert told == [0, 0, 0, 0, 0, 0, 1024, 1024, 1024, 512, 0]
+
+
+def test_an_evader_is_warned_once_and_by_default_never_evicted():
+    over = usage({1: 5000, 3: 2000})
+    timeline = dict.fromkeys((0, 3, 4, 60, 9999), over)
+    assert verdicts(OveruseSettings(), timeline) == [(3, "warn", "a")]
+    assert verdicts(EVICT, timeline) == [(3, "warn", "a"), (60, "evict", "a"), (9999, "evict", "a")]
+
+
+@pytest.mark.parametrize("between", [usage({1: 4000}), usage({}, fault="GPU is lost")])
+def test_the_grace_period_starts_afresh_after_any_doubt(between):
+    over = usage({1: 5000})
+    found = verdicts(EVICT, {0: over, 30: between, 31: over, 90: over, 91: over})
+    assert [now for now, action, _ in found if action == "evict"] == [91]
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        usage({1: 4064}),
+        usage({7: 9000, 8: 3000, 9: 3000}),
+        usage({}, used=15000),
+        usage({1: 5000}, [replace(A, terminating=True)]),
+        usage({1: 16000}, [tenant("a", part(gpus={"A": 15800}, whole=True))]),
+    ],
+)
+def test_noise_unattributed_use_and_whole_cards_never_evict(found):
+    assert verdicts(EVICT, {0: found, 9999: found}) == []
+
+
+def test_using_a_card_that_was_not_granted_is_overuse():
+    found = usage({1: 500}, [tenant("a", part(gpus={"B": 4000}))])
+    assert (60, "evict", "a") in verdicts(EVICT, {0: found, 60: found})
