@@ -50,14 +50,13 @@ def parse_ibstat(output: str) -> dict[str, list[Port]]:
 
 
 def run_ibstat() -> dict[str, list[Port]]:
-    """Its exit status is ignored: it stops at a bad adapter, and what came before is true."""
+    """It fails at a bad adapter, but what it printed before that is true."""
     if not shutil.which("ibstat"):
         return {}
     try:
-        output = subprocess.run(["ibstat"], capture_output=True, timeout=_TIMEOUT).stdout
-    except subprocess.TimeoutExpired as error:
-        output = error.stdout or b""
-    except OSError:
+        run = subprocess.run(["ibstat"], capture_output=True, timeout=_TIMEOUT)
+    except (OSError, subprocess.TimeoutExpired):
         return {}
+    output = run.stdout.decode(errors="replace")
     # The last line of a run that was cut short may hold half a number.
-    return parse_ibstat(output.decode(errors="replace").rpartition("\n")[0])
+    return parse_ibstat(output.rpartition("\n")[0] if run.returncode else output)

@@ -119,6 +119,7 @@ class Registration:
             alias.unlink(missing_ok=True)
 
     def _hung_up(self) -> None:
+        log.info("the kubelet's connection for %s has ended", self._resource)
         self._due = True
         self._wake.set()
 

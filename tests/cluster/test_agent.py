@@ -236,7 +236,9 @@ class TestAfterAnUpgrade:
             admitted = []
             while not done.is_set():
                 made = stream.create(pod(f"p{len(admitted)}", "1Gi", command=["true"]))
-                admitted.append(stream.wait_pod(made, lambda p: "startTime" in p["status"], "start"))
+                admitted.append(
+                    stream.wait_pod(made, lambda p: "startTime" in p["status"], "start")
+                )
                 stream.delete_pod(made, wait=False)
             return admitted
 
@@ -260,7 +262,8 @@ class TestAfterAnUpgrade:
         assert len(upgraded) >= 2
         assert [p["status"] for p in upgraded if p["status"]["phase"] == "Failed"] == []
         (agent,) = agents(cluster)
-        cluster.system.wait_log(agent, "this agent now writes the inventory")
+        log = cluster.system.wait_log(agent, "this agent now writes the inventory")
+        assert "has ended" not in log
 
     def test_an_evader_is_evicted_and_its_neighbour_lives(self, cluster, namespace, upgraded):
         namespace.create(pod("neighbour", "2Gi", command=gpu_program(1024)))
@@ -277,7 +280,9 @@ class TestAfterAnUpgrade:
     def test_an_agent_may_evict_only_granted_pods_of_its_node(self, cluster, namespace, upgraded):
         def evict(token_node, name):
             extra = {"authentication.kubernetes.io/node-name": token_node}
-            cluster.api.as_user(AGENT, extra=extra).delete("Pod", name, namespace.name, dryRun="All")
+            cluster.api.as_user(AGENT, extra=extra).delete(
+                "Pod", name, namespace.name, dryRun="All"
+            )
 
         for made in (pod("granted", "1Gi"), pod("plain")):
             namespace.wait_placed(namespace.create(made))

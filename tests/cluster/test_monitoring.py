@@ -17,14 +17,18 @@ ADDRESS = "127.0.0.1:9090"
 
 @pytest.fixture(scope="module")
 def rendered():
-    options = [f"--set=monitoring.{name}=true" for name in ("podMonitor", "alertRules", "dashboard")]
+    options = [
+        f"--set=monitoring.{name}=true" for name in ("podMonitor", "alertRules", "dashboard")
+    ]
     command = [tools.helm(), "template", sources.CHART, "--kube-version=1.34.0", *options]
     manifests = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     by_name = {(m["kind"], m["metadata"]["name"]): m for m in yaml.safe_load_all(manifests) if m}
     return {
         "monitor": by_name["PodMonitor", "gpushare"]["spec"],
         "rules": by_name["PrometheusRule", "gpushare"]["spec"],
-        "dashboard": json.loads(by_name["ConfigMap", "gpushare-dashboard"]["data"]["gpushare.json"]),
+        "dashboard": json.loads(
+            by_name["ConfigMap", "gpushare-dashboard"]["data"]["gpushare.json"]
+        ),
     }
 
 

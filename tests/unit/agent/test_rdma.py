@@ -87,7 +87,9 @@ def test_a_nic_has_the_rate_of_its_fastest_active_port(sysfs, probe):
 def test_efa_is_found_with_its_own_counters(sysfs, probe):
     efa = add_nic(sysfs, "rdmap110s0", (UP, "100 Gb/sec (4X EDR)", "Unknown"), numa=-1)
     write(efa / "ports/1/hw_counters", {"tx_bytes": "7", "rx_bytes": "9"})
-    assert probe() == [{"name": "rdmap110s0", "gbps": 100, "linkLayer": "Unknown", "numaNode": None}]
+    assert probe() == [
+        {"name": "rdmap110s0", "gbps": 100, "linkLayer": "Unknown", "numaNode": None}
+    ]
     assert rdma.read_traffic(sysfs, "rdmap110s0") == {"transmit": 7, "receive": 9}
 
 
@@ -142,8 +144,10 @@ def test_ibstat_is_asked_only_when_sysfs_gives_no_rate(sysfs, probe):
 
 
 def test_ibstat_that_is_cut_short_gives_no_half_number(sysfs, probe):
-    install_ibstat(sysfs, "CA 'a'\nPort 1:\nState: Active\nRate: 40")
+    install_ibstat(sysfs, "CA 'a'\nPort 1:\nState: Active\nRate: 40", status=255)
     assert "a reports no rate" in probe()
+    install_ibstat(sysfs, "CA 'a'\nPort 1:\nState: Active\nRate: 40")
+    assert rates(probe()) == {"a": 40}
     assert parse_ibstat("Rate: 1\nPort 1:\nibpanic: [1] main: failed") == {}
 
 
