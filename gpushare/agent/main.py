@@ -114,6 +114,9 @@ class Agent:
         return runner
 
     async def _healthz(self, _: web.Request) -> web.Response:
+        """Fails only for what a new container, with new mounts and devices, can mend."""
+        if not self._plugins.stat().st_nlink:
+            return _verdict("the kubelet's plugin folder was removed")
         return _verdict(self._state.survey.fault if self._monitor.restart_may_help else None)
 
     async def _readyz(self, _: web.Request) -> web.Response:
