@@ -1,0 +1,171 @@
+#include "state.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FOLDER_IN_CONTAINERS "/.simgpu"
+enum { HOLDERS_BETWEEN_SWEEPS = 64 };
+
+struct state *state;
+
+static char state_path[PATH_MAX];
+static char own_pid_path[PATH_MAX];
+static bool in_container;
+/* Not the descriptor that was mapped: a mapping would keep its lock alive in forked children. */
+static int lock_descriptor = -1;
+
+static struct state *map_state(void) {
+    int descriptor = open(state_path, O_RDWR | O_CLOEXEC);
+    if (descriptor < 0) return NULL;
+    struct state *mapped = MAP_FAILED;
+    if (lseek(descriptor, 0, SEEK_END) == sizeof *mapped)
+        mapped = mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    close(descriptor);
+    if (mapped == MAP_FAILED) return NULL;
+    if (mapped->version == STATE_VERSION) return mapped;
+    munmap(mapped, sizeof *mapped);
+    return NULL;
+}
+
+bool state_open(void) {
+    if (!state) {
+        const char *folder = getenv("SIMGPU_STATE");
+        in_container = !folder;
+        if (in_container) folder = FOLDER_IN_CONTAINERS;
+        snprintf(state_path, sizeof state_path, "%s/gpus", folder);
+        snprintf(own_pid_path, sizeof own_pid_path, "%s/proc/self", folder);
+        state = map_state();
+    }
+    if (state && lock_descriptor < 0) lock_descriptor = open(state_path, O_RDWR | O_CLOEXEC);
+    return lock_descriptor >= 0;
+}
+
+void state_close_after_fork(void) {
+    if (lock_descriptor >= 0) close(lock_descriptor);
+    lock_descriptor = -1;
+}
+
+bool state_is_same_file(int descriptor) {
+    struct stat ours, theirs;
+    return fstat(lock_descriptor, &ours) == 0 && fstat(descriptor, &theirs) == 0 &&
+           ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
+static void lock(void) {
+    while (flock(lock_descriptor, LOCK_EX) != 0 && errno == EINTR) {}
+}
+
+static void unlock(void) { flock(lock_descriptor, LOCK_UN); }
+
+static struct flock byte_of(int holder) {
+    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = holder, .l_len = 1};
+}
+
+bool holder_is_alive(int holder) {
+    struct flock query = byte_of(holder);
+    return fcntl(lock_descriptor, F_OFD_GETLK, &query) != 0 || query.l_type != F_UNLCK;
+}
+
+static void sweep_dead_holders(void) {
+    for (uint32_t holder = 0; holder < state->holder_count; holder++) {
+        if (!state->pids[holder] || holder_is_alive(holder)) continue;
+        for (uint32_t gpu = 0; gpu < state->gpu_count; gpu++) {
+            state->held[gpu][holder] = 0;
+            state->contexts[gpu][holder] = 0;
+        }
+        state->pids[holder] = 0; /* last, so that a sweep cut short is done again */
+    }
+}
+
+static uint32_t first_free_holder(void) {
+    uint32_t holder = 0;
+    while (holder < state->holder_count && state->pids[holder]) holder++;
+    return holder;
+}
+
+static uint32_t pid_on_node(void) {
+    char text[16] = "";
+    return readlink(own_pid_path, text, sizeof text - 1) > 0 ? atoi(text) : getpid();
+}
+
+int holder_create(int *descriptor) {
+    *descriptor = open(state_path, O_RDWR | O_CLOEXEC);
+    if (*descriptor < 0) return -1;
+    uint32_t pid = pid_on_node();
+    lock();
+    uint32_t holder = first_free_holder();
+    if (holder == state->holder_count && holder % HOLDERS_BETWEEN_SWEEPS == 0) {
+        sweep_dead_holders();
+        holder = first_free_holder();
+    }
+    struct flock claim = byte_of(holder);
+    bool claimed = holder < MAX_HOLDERS && fcntl(*descriptor, F_OFD_SETLK, &claim) == 0;
+    if (claimed) {
+        if (holder == state->holder_count) state->holder_count++;
+        state->pids[holder] = pid;
+    }
+    unlock();
+    if (claimed) return holder;
+    close(*descriptor);
+    *descriptor = -1;
+    return -1;
+}
+
+static uint64_t free_after(int gpu, uint64_t used) {
+    uint64_t taken = used + state->gpus[gpu].reserved_bytes;
+    return taken < state->gpus[gpu].memory_bytes ? state->gpus[gpu].memory_bytes - taken : 0;
+}
+
+/* Makes no system call, and so counts the dead until they are swept. */
+static bool surely_fits(int gpu, uint64_t bytes) {
+    uint64_t used = state->gpus[gpu].unattributed_bytes;
+    for (uint32_t holder = 0; holder < state->holder_count; holder++)
+        used += state->held[gpu][holder];
+    return bytes <= free_after(gpu, used);
+}
+
+bool holder_charge(int holder, int gpu, uint64_t bytes) {
+    if (!bytes) return true;
+    lock();
+    bool fits = surely_fits(gpu, bytes);
+    if (!fits) {
+        sweep_dead_holders();
+        fits = surely_fits(gpu, bytes);
+    }
+    if (fits) state->held[gpu][holder] += bytes;
+    unlock();
+    return fits;
+}
+
+void holder_refund(int holder, int gpu, uint64_t bytes) { state->held[gpu][holder] -= bytes; }
+
+void holder_transfer(int from, int to, int gpu, uint64_t bytes) {
+    lock();
+    state->held[gpu][from] -= bytes;
+    state->held[gpu][to] += bytes;
+    unlock();
+}
+
+bool gpu_is_present(int gpu) {
+    char node[32];
+    snprintf(node, sizeof node, "/dev/nvidia%d", gpu);
+    return !in_container || access(node, R_OK | W_OK) == 0;
+}
+
+uint64_t gpu_used_bytes(int gpu) {
+    uint64_t used = state->gpus[gpu].unattributed_bytes;
+    for (uint32_t holder = 0; holder < state->holder_count; holder++) {
+        uint64_t held = state->held[gpu][holder];
+        if (held && holder_is_alive(holder)) used += held;
+    }
+    return used;
+}
+
+uint64_t gpu_free_bytes(int gpu) { return free_after(gpu, gpu_used_bytes(gpu)); }

@@ -1,0 +1,82 @@
+/* The file through which all processes share the GPUs. gpushare/sandbox/hardware/state.py makes it.
+ *
+ * Memory belongs to holders: a process, or an allocation exported as a file descriptor. A holder
+ * lives while some descriptor keeps the lock on its byte of the file, so the kernel ends it however
+ * its processes end, in any PID namespace. No total is stored and every update is one word, so a
+ * process killed at any instruction leaves nothing to repair. Only charging takes a lock (flock).
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { STATE_VERSION = 1, MAX_GPUS = 16, MAX_HOLDERS = 4096, MAX_LINKS = 18 };
+enum { MAX_XIDS = 256, MAX_FAULTS = 32, NVSWITCH = -1, EVERY_GPU = -1 };
+enum { COMPUTE_MAJOR = 9, COMPUTE_MINOR = 0 };
+
+struct gpu {
+    uint64_t memory_bytes;
+    uint64_t reserved_bytes;
+    _Atomic uint64_t unattributed_bytes;
+    char uuid[48];
+    char model[64];
+    uint32_t pci_bus;
+    uint32_t numa_node;
+    _Atomic uint32_t lost;
+    _Atomic uint32_t needs_reset;
+    _Atomic uint32_t mig;
+    _Atomic uint32_t utilisation;
+    _Atomic uint32_t hides_process_memory;
+    uint32_t link_count;
+    int32_t links[MAX_LINKS];
+};
+
+struct xid {
+    uint32_t gpu;
+    uint32_t xid;
+};
+
+struct fault {
+    char call[64];
+    int32_t gpu;
+    _Atomic uint32_t code;
+};
+
+struct state {
+    uint32_t version;
+    uint32_t cuda_version;
+    uint64_t context_bytes;
+    uint64_t module_bytes;
+    uint64_t page_bytes;
+    uint64_t pool_chunk_bytes;
+    uint32_t gpu_count;
+    _Atomic uint32_t nvml_error;
+    _Atomic uint32_t xid_count;    /* ever sent; xids is a ring */
+    _Atomic uint32_t holder_count; /* none beyond this was ever used */
+    struct gpu gpus[MAX_GPUS];
+    struct xid xids[MAX_XIDS];
+    struct fault faults[MAX_FAULTS];
+    _Atomic uint32_t pids[MAX_HOLDERS]; /* on the node; 0 marks a free holder */
+    _Atomic uint32_t contexts[MAX_GPUS][MAX_HOLDERS];
+    _Atomic uint64_t held[MAX_GPUS][MAX_HOLDERS];
+};
+
+extern struct state *state;
+
+/* Callers run one of these at a time. */
+bool state_open(void);
+void state_close_after_fork(void);
+bool state_is_same_file(int descriptor);
+
+/* Whether this process can reach a GPU: in a container, whether it has the device node. */
+bool gpu_is_present(int gpu);
+uint64_t gpu_used_bytes(int gpu);
+uint64_t gpu_free_bytes(int gpu);
+
+/* Returns the holder, or -1. It lives while *descriptor or a copy of it is open. */
+int holder_create(int *descriptor);
+bool holder_is_alive(int holder);
+bool holder_charge(int holder, int gpu, uint64_t bytes);
+void holder_refund(int holder, int gpu, uint64_t bytes);
+void holder_transfer(int from, int to, int gpu, uint64_t bytes);
