@@ -16,6 +16,7 @@ from gpushare.hook.run import hooked_environment
 
 HERE = Path(__file__).resolve().parent
 BUILD = runpy.run_path(str(HERE.parent / "native/hook/build.py"))
+FREE_DRIVER = HERE.parent / "tests/native/programs/free_driver.c"
 ROUNDS = 31
 STARTS = 2000
 
@@ -78,7 +79,7 @@ def main() -> int:
         hook = folder / "libgpushare.so"
         BUILD["build"](hook)
         shared = ["-shared", "-fPIC", "-Wl,-Bsymbolic", "-Wl,-soname,libcuda.so.1"]
-        compile_c(HERE / "hook_driver.c", folder / "libcuda.so.1", *shared)
+        compile_c(FREE_DRIVER, folder / "libcuda.so.1", *shared)
         measure = compile_c(HERE / "hook_measure.c", folder / "measure", "-ldl", "-pthread")
         base = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": scratch}
         limits = format_limits({EVERY_GPU: 16384}, 0)

@@ -68,11 +68,16 @@ static void *find_nothing(void *handle, const char *name)
     return NULL;
 }
 
+static void *open_libdl(void)
+{
+    return dlopen("libdl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+}
+
 gs_lookup gs_libc_dlsym(void)
 {
     static gs_lookup known;
     gs_lookup found = __atomic_load_n(&known, __ATOMIC_RELAXED);
-    void *libdl = found || !dlvsym ? NULL : dlopen("libdl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    void *libdl = found || !dlvsym ? NULL : open_libdl();
     if (libdl) {
         found = (gs_lookup)dlvsym(libdl, "dlsym", FIRST_GLIBC);
         __atomic_store_n(&known, found, __ATOMIC_RELAXED);
@@ -118,10 +123,11 @@ static void *look_up_hooked(void *handle, const char *name)
     if (drivers)
         return found == drivers || handle == RTLD_NEXT ? wrapper : found;
     /* Our own exports must not make a program believe that there is a driver. */
-    if (found == wrapper)
-        found = gs_libc_dlsym()(RTLD_NEXT, name);
-    __asm__ volatile("" : "+r"(found)); /* not a tail call: "next" must mean next after us */
-    return found;
+    if (found != wrapper)
+        return found;
+    found = gs_libc_dlsym()(RTLD_NEXT, name);
+    /* Old versions of glibc set no error for RTLD_NEXT, so fail once more in the usual way. */
+    return found ? found : gs_libc_dlsym()(open_libdl(), name);
 }
 
 /* Foreign function interfaces look dlsym itself up in libc, and find the driver through that. */

@@ -1,4 +1,5 @@
-/* A libcuda.so.1 whose calls cost next to nothing, so that only the hook is measured. */
+/* A libcuda.so.1 whose calls cost next to nothing and take no lock, so that only the hook is
+ * timed or stepped through. It has one GPU of 1 TiB, and a context that is always current. */
 #include <cuda.h>
 #include <string.h>
 
