@@ -110,11 +110,11 @@ def _we_wrote(container: Container, name: str, before: ContainerRequest | None) 
         size = before.gpu_memory_mib or 0
         if before.gpu_percent is not None and name == names.GPU_MEMORY:
             # A share's size is not stored. An edited limit no longer matches its blocks.
-            size = int(parse_quantity(limits[name]) / MIB / before.gpu_count)
+            size = int(parse_quantity(str(limits[name])) / MIB / before.gpu_count)
         written = resources_for(before, size)
         checked = (name, names.GPU_MEMORY_BLOCKS) if name == names.GPU_MEMORY else (name,)
         return all(
-            parse_quantity(limits.get(key, 0)) == parse_quantity(written.get(key, 0))
+            parse_quantity(str(limits.get(key, 0))) == parse_quantity(written.get(key, 0))
             for key in checked
         )
     return False

@@ -16,7 +16,7 @@ BANDWIDTH_FORMS = "100Gbps, 12.5GB/s or 100 (Gb/s)"
 
 # A bare number is MiB inside this range and bytes from _BARE_BYTES up. Below the range it is
 # likelier a card's size in Gi, and between the two it could be KiB.
-_BARE_MIB = range(300, 4 * MIB + 1)
+_BARE_MIB = range(300, MIB)
 _BARE_BYTES = 64 * MIB
 _MOST_MIB = 1 << 40
 _MOST_GBPS = 10_000_000
@@ -118,6 +118,8 @@ def _split(text: str, what: str, forms: str) -> tuple[Fraction, str]:
 
 
 def _to_mib(text: str, amount: Fraction, unit: str, forms: str) -> int:
+    if unit in ("k", "K") and _BARE_MIB.stop <= amount * 1000 < _BARE_BYTES:
+        raise InvalidValueError(f"{_quote(text)} is ambiguous: did you mean {_plain(amount)}Mi?")
     if unit in ("", "k", "K"):
         # Kubernetes respells the quantity 5000 as 5k before a webhook sees it.
         mib = _bare_to_mib(text, amount * 1000 if unit else amount)
