@@ -6,18 +6,22 @@ Only the one that was named is imported, so help is quick and each role loads on
 
 import argparse
 import importlib
+import os
 import sys
+import time
 from collections.abc import Sequence
 
 from gpushare import __version__
 from gpushare.model.errors import GpushareError
 
 COMMANDS = {
+    "status": "show who holds each GPU and NIC, and what still fits",
     "run": "run a local command under a GPU memory limit",
     "check": "show what manifests ask for, or why they would be refused",
     "probe": "show the GPUs or RDMA NICs that this machine would advertise",
     "simulate": "replay a trace through the placement code",
     "sandbox": "run a real local cluster with simulated GPUs",
+    "completion": "print the script for shell completion",
     "agent": "cluster role: the device plugin on each node",
     "scheduler": "cluster role: the webhooks and scheduler extenders",
     "inject": "cluster role: the init container that installs the hook",
@@ -25,7 +29,30 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Deadlines count from here, so that they cover the imports.
+    started = time.monotonic()
+    if "_ARGCOMPLETE" in os.environ:
+        import argcomplete
+
+        argcomplete.autocomplete(_parser(os.environ.get("COMP_LINE", "").split()[1:]))
     arguments = list(sys.argv[1:] if argv is None else argv)
+    args = _parser(arguments).parse_args(arguments, argparse.Namespace(started=started))
+    try:
+        status = int(args.main(args))
+        sys.stdout.flush()
+        return status
+    except GpushareError as error:
+        print(f"gpushare: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as head, has had enough. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gpushare", description="Share GPUs and RDMA NICs between Kubernetes pods."
     )
@@ -33,15 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        if arguments[:1] == [name]:
+        if name in arguments[:1]:
             module = importlib.import_module(f"gpushare.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
-    args = parser.parse_args(arguments)
-    try:
-        return int(args.main(args))
-    except GpushareError as error:
-        print(f"gpushare: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    return parser

@@ -1,0 +1,18 @@
+{{- $catalogue := .Values.catalogue | default dict }}
+{{- $installation := dict "version" 1 "namespace" .Release.Namespace "release" .Release.Name }}
+{{- $_ := set $installation "maxPodsPerGpu" (int .Values.placement.maxPodsPerGpu) }}
+{{- $_ := set $installation "contextOverhead" (toString .Values.contextOverhead) }}
+{{- $_ := set $installation "runtimeClassName" .Values.runtimeClassName }}
+{{- $_ := set $installation "tolerations" (.Values.admission.tolerations | default list) }}
+{{- $_ := set $installation "volcano" (dig "enabled" false (.Values.volcano | default dict)) }}
+# What the command line reads. Users' releases may differ from the chart's, so both have a version.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpushare-catalogue
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "gpushare.labels" . | nindent 4 }}
+data:
+  installation.json: {{ toJson $installation | quote }}
+  catalogue.json: {{ toJson (dict "version" 1 "specs" ($catalogue.specs | default list) "images" ($catalogue.images | default list)) | quote }}

@@ -1,0 +1,191 @@
+"""Who holds what in one cluster, and what is left."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gpushare.kube.survey import Survey
+from gpushare.model.errors import GpushareError
+from gpushare.model.wording import counted
+from gpushare.placement.ledger import Ledger
+from gpushare.placement.node_state import NodeState
+from gpushare.placement.quotas import quota_use
+from gpushare.placement.usage import is_member
+from gpushare.placement.vacancy import Vacancies
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    namespace: str
+    pod: str
+    # MiB of a GPU, or Gb/s of a NIC.
+    amount: int
+
+
+@dataclass(frozen=True, slots=True)
+class GpuStatus:
+    index: int
+    uuid: str
+    model: str
+    memory_mib: int
+    granted_mib: int
+    outside_mib: int
+    # What could still be granted: nothing on a card or node that takes no pods.
+    free_mib: int
+    unavailable: str | None
+    pods: Sequence[Holder]
+
+
+@dataclass(frozen=True, slots=True)
+class NicStatus:
+    name: str
+    link_layer: str
+    gbps: int
+    granted_gbps: int
+    unavailable: str | None
+    pods: Sequence[Holder]
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStatus:
+    name: str
+    pools: Sequence[str]
+    unavailable: str | None
+    largest_fit_mib: int
+    whole_gpus_free: int
+    rdma_free_gbps: int
+    cpu_free_milli: int
+    host_memory_free_mib: int
+    gpus: Sequence[GpuStatus]
+    nics: Sequence[NicStatus]
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """One line of a quota, pool or queue: MiB of GPU memory, or Gb/s of RDMA."""
+
+    kind: str
+    name: str
+    resource: str
+    used: int
+    limit: int | None
+    note: str = ""
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    # The namespace whose quotas and pools were counted, if any.
+    namespace: str | None
+    nodes: Sequence[NodeStatus]
+    allowances: Sequence[Allowance]
+    # As NAMESPACE/NAME.
+    waiting: Sequence[str]
+
+
+def read_status(survey: Survey, namespace: str | None = None, nodes: Sequence[str] = ()) -> Status:
+    ledger = survey.ledger
+    served = {n: s for n, s in sorted(ledger.nodes.items()) if s.facts.inventory or s.facts.problem}
+    if namespace and namespace not in ledger.namespaces:
+        raise GpushareError(f'there is no namespace "{namespace}": see kubectl get namespaces')
+    for name in nodes:
+        if name not in served:
+            raise GpushareError(f'gpushare serves no node "{name}": see gpushare status -o wide')
+    vacancies = Vacancies(ledger, survey.installation.tolerations, namespace)
+    return Status(
+        namespace,
+        [_node(served[name], vacancies) for name in nodes or served],
+        [*_quotas(ledger, namespace), *_pools(ledger, namespace), *_queues(survey)],
+        sorted(
+            f"{pod.namespace}/{pod.name}"
+            for pod in ledger.waiting()
+            if namespace in (None, pod.namespace)
+        ),
+    )
+
+
+def _node(state: NodeState, vacancies: Vacancies) -> NodeStatus:
+    holders: dict[str, list[Holder]] = defaultdict(list)
+    for uid, grant in sorted(state.grants.items(), key=lambda item: item[1].time):
+        pod = state.pods[uid]
+        for device, amount in (grant.gpu_use() | grant.nic_use()).items():
+            holders[device].append(Holder(pod.namespace, pod.name, amount))
+    vacancy = vacancies.on(state)
+    free = {card.gpu.uuid: card.free_mib for card in vacancy.cards}
+    gpus = [
+        GpuStatus(
+            index=gpu.index,
+            uuid=gpu.uuid,
+            model=gpu.model,
+            memory_mib=gpu.memory_mib,
+            granted_mib=state.used_mib.get(gpu.uuid, 0),
+            outside_mib=gpu.outside_mib,
+            free_mib=free.get(gpu.uuid, 0),
+            unavailable=gpu.unavailable,
+            pods=holders[gpu.uuid],
+        )
+        for gpu in state.gpus
+    ]
+    nics = [
+        NicStatus(
+            name=nic.name,
+            link_layer=nic.link_layer,
+            gbps=nic.gbps,
+            granted_gbps=state.used_gbps.get(nic.name, 0),
+            unavailable=nic.unavailable,
+            pods=holders[nic.name],
+        )
+        for nic in state.nics
+    ]
+    return NodeStatus(
+        name=state.facts.name,
+        pools=sorted(state.pools),
+        unavailable=vacancy.closed,
+        largest_fit_mib=vacancy.largest_mib,
+        whole_gpus_free=vacancy.whole_gpus,
+        rdma_free_gbps=vacancy.rdma_gbps,
+        cpu_free_milli=max(0, state.free_cpu_milli),
+        host_memory_free_mib=max(0, state.free_memory_mib),
+        gpus=gpus,
+        nics=nics,
+    )
+
+
+def _quotas(ledger: Ledger, namespace: str | None) -> Iterator[Allowance]:
+    for name, quota in sorted(ledger.quotas.items()):
+        if namespace and not is_member(quota.members, namespace, ledger.namespaces):
+            continue
+        use = quota_use(ledger, name)
+        if quota.gpu_memory_mib is not None or quota.problem:
+            used, limit = use.gpu_memory_mib, quota.gpu_memory_mib
+            yield Allowance("quota", name, "memory", used, limit, problem=quota.problem)
+        for model, limit in quota.model_mib.items():
+            yield Allowance("quota", name, "memory", use.model_mib[model], limit, f"on {model}")
+        if quota.rdma_gbps is not None:
+            yield Allowance("quota", name, "rdma", use.rdma_gbps, quota.rdma_gbps)
+
+
+def _pools(ledger: Ledger, namespace: str | None) -> Iterator[Allowance]:
+    nodes, granted, offered = Counter[str](), Counter[str](), Counter[str]()
+    for state in ledger.nodes.values():
+        for name in state.pools if state.facts.inventory else ():
+            nodes[name] += 1
+            granted[name] += sum(state.used_mib.values())
+            offered[name] += sum(gpu.memory_mib for gpu in state.gpus)
+    for name, pool in sorted(ledger.pools.items()):
+        if not namespace or is_member(pool.members, namespace, ledger.namespaces):
+            note = counted(nodes[name], "node") + ", spills over" * pool.spill_over
+            yield Allowance(
+                "pool", name, "memory", granted[name], offered[name], note, pool.problem
+            )
+
+
+def _queues(survey: Survey) -> Iterator[Allowance]:
+    held, waiting = survey.queues.held(survey.ledger), survey.queues.waiting(survey.ledger)
+    for name, queue in sorted(survey.queues.by_name.items()):
+        used = sum(held[name].card_mib.values())
+        note = f"{waiting[name]} waiting" if waiting[name] else ""
+        problem = None if queue.state == "Open" else queue.state
+        yield Allowance("queue", name, "memory", used, queue.gpu_memory_mib, note, problem)
+        if queue.rdma_gbps is not None:
+            yield Allowance("queue", name, "rdma", held[name].rdma_gbps, queue.rdma_gbps)

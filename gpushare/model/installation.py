@@ -1,0 +1,30 @@
+"""How a cluster's gpushare is set up, as the chart tells the command line."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import with_config
+
+from gpushare.model.quota import Size
+from gpushare.model.sizes import DEFAULT_CONTEXT_OVERHEAD_MIB
+from gpushare.model.stored import STORED, Format
+
+
+@with_config(STORED)
+@dataclass(frozen=True, slots=True)
+class Installation:
+    namespace: str = "gpushare"
+    release: str = "gpushare"
+    max_pods_per_gpu: int = 0
+    context_overhead: Size = DEFAULT_CONTEXT_OVERHEAD_MIB
+    runtime_class_name: str | None = None
+    # What admission adds to every pod that asks.
+    tolerations: tuple[dict[str, Any], ...] = ()
+    volcano: bool = False
+
+    @staticmethod
+    def from_json(text: str) -> "Installation":
+        return _FORMAT.load(text)
+
+
+_FORMAT = Format("installation record", Installation)
