@@ -124,22 +124,25 @@ static uint64_t free_after(int gpu, uint64_t used) {
 }
 
 /* Makes no system call, and so counts the dead until they are swept. */
-static bool surely_fits(int gpu, uint64_t bytes) {
+static uint64_t recorded_bytes(int gpu) {
     uint64_t used = state->gpus[gpu].unattributed_bytes;
     for (uint32_t holder = 0; holder < state->holder_count; holder++)
         used += state->held[gpu][holder];
-    return bytes <= free_after(gpu, used);
+    return used;
 }
 
 bool holder_charge(int holder, int gpu, uint64_t bytes) {
     if (!bytes) return true;
+    _Atomic uint64_t *peak = &state->gpus[gpu].peak_bytes;
     lock();
-    bool fits = surely_fits(gpu, bytes);
-    if (!fits) {
+    uint64_t used = recorded_bytes(gpu);
+    if (bytes > free_after(gpu, used) || used + bytes > *peak) {
         sweep_dead_holders();
-        fits = surely_fits(gpu, bytes);
+        used = recorded_bytes(gpu);
     }
+    bool fits = bytes <= free_after(gpu, used);
     if (fits) state->held[gpu][holder] += bytes;
+    if (fits && used + bytes > *peak) *peak = used + bytes;
     unlock();
     return fits;
 }

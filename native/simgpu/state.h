@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { STATE_VERSION = 1, MAX_GPUS = 16, MAX_HOLDERS = 4096, MAX_LINKS = 18 };
+enum { STATE_VERSION = 1, MAX_GPUS = 16, MAX_HOLDERS = 4096, MAX_LINKS = 32 };
 enum { MAX_XIDS = 256, MAX_FAULTS = 32, NVSWITCH = -1, EVERY_GPU = -1 };
 enum { COMPUTE_MAJOR = 9, COMPUTE_MINOR = 0 };
 
@@ -29,7 +29,8 @@ struct gpu {
     _Atomic uint32_t utilisation;
     _Atomic uint32_t hides_process_memory;
     uint32_t link_count;
-    int32_t links[MAX_LINKS];
+    int16_t links[MAX_LINKS];
+    _Atomic uint64_t peak_bytes;
 };
 
 struct xid {

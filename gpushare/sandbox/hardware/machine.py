@@ -22,7 +22,7 @@ from gpushare.sandbox.hardware.state import (
 _PACKAGED_LIBRARIES = Path(__file__).parent / "lib"
 _DEFAULT_DRIVER = SimDriver()
 _FELL_OFF_THE_BUS = 79
-_XIDS_THAT_NEED_A_RESET = frozenset({48, 62, 64, 74, _FELL_OFF_THE_BUS, 95, 119, 120, 140})
+_APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
 
 
 class Machine:
@@ -94,16 +94,20 @@ class Machine:
         self._gpu(index)
         return self._file.used_bytes(index)
 
+    def peak_bytes(self, index: int) -> int:
+        """The most that was ever allocated on a card at once."""
+        return int(self._gpu(index).peak_bytes)
+
     def processes(self, index: int) -> list[GpuProcess]:
         """The processes that have a context on a card."""
         self._gpu(index)
         return self._file.processes(index)
 
-    def inject_xid(self, index: int, xid: int) -> None:
-        """Send an XID to NVML's listeners. After a fatal one, the card asks for a reset."""
+    def inject_xid(self, index: int, xid: int, *, asks_for_reset: bool = True) -> None:
+        """Send an XID to NVML's listeners. Only an application's leaves the card as it was."""
         gpu = self._gpu(index)
         with self._file.locked() as state:
-            gpu.needs_reset |= xid in _XIDS_THAT_NEED_A_RESET
+            gpu.needs_reset |= asks_for_reset and xid not in _APPLICATION_XIDS
             event = state.xids[state.xid_count % len(state.xids)]
             event.gpu, event.xid = index, xid
             state.xid_count += 1

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from gpushare.model.errors import InvalidValueError
+from gpushare.model.sizes import MIB
 
-MIB = 1 << 20
 MAX_GPUS = 16
 MAX_NICS = 16
 NVSWITCH = -1

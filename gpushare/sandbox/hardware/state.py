@@ -12,7 +12,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import c_char, c_int32, c_uint32, c_uint64
+from ctypes import c_char, c_int16, c_int32, c_uint32, c_uint64
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ from gpushare.sandbox.hardware.parts import MAX_GPUS
 
 VERSION = 1
 MAX_HOLDERS = 4096
-MAX_LINKS = 18
+MAX_LINKS = 32
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -59,7 +59,8 @@ class Gpu(ctypes.Structure):
         ("utilisation", c_uint32),
         ("hides_process_memory", c_uint32),
         ("link_count", c_uint32),
-        ("links", c_int32 * MAX_LINKS),
+        ("links", c_int16 * MAX_LINKS),
+        ("peak_bytes", c_uint64),
     )
 
 

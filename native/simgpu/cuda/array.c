@@ -72,6 +72,7 @@ static uint64_t shape_bytes(CUDA_ARRAY3D_DESCRIPTOR shape) {
 
 static void finish_array(void *object) {
     struct array *array = object;
+    physical_unmap_array(array);
     if (array->charged) refund(array->object.owner->gpu, array->charged);
     for (unsigned level = 0; level < array->level_count; level++)
         if (array->levels[level]) object_destroy(array->levels[level]);

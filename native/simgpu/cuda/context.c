@@ -19,7 +19,9 @@ CUresult context_or_current(CUcontext handle, CUcontext *context) {
 static void deactivate(CUcontext context) {
     if (!context->active) return;
     objects_destroy_owned(context);
-    refund(context->gpu, context->own_bytes);
+    refund(context->gpu, context->own_bytes + context->limit_bytes);
+    context->limit_bytes = 0;
+    memset(context->limits, 0, sizeof context->limits);
     state->contexts[context->gpu][own_holder]--;
     context->active = false;
 }
@@ -77,7 +79,26 @@ CUresult cuCtxDestroy_v2(CUcontext context) {
 }
 
 CUresult cuCtxDestroy(CUcontext context) { return cuCtxDestroy_v2(context); }
-CUresult cuCtxDetach(CUcontext context) { return cuCtxDestroy_v2(context); }
+
+CUresult cuCtxAttach(CUcontext *handle, unsigned flags) {
+    ENTER_CONTEXT(context);
+    VALID(handle && !flags);
+    context->retained++;
+    *handle = context;
+    return CUDA_SUCCESS;
+}
+
+/* Whether an attachment beyond the creator's own was there to undo. */
+static bool undo_attach(CUcontext context) {
+    __attribute__((cleanup(driver_leave))) CUresult entered = driver_enter();
+    if (entered != CUDA_SUCCESS || !object_is(context, CONTEXT) || !context->retained) return false;
+    context->retained--;
+    return true;
+}
+
+CUresult cuCtxDetach(CUcontext context) {
+    return undo_attach(context) ? CUDA_SUCCESS : cuCtxDestroy_v2(context);
+}
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
     ENTER();

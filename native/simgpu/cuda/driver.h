@@ -35,6 +35,7 @@
     TRY(context_or_current(NULL, &name))
 
 enum { ON_HOST = -1 }; /* in place of a GPU: nothing is charged */
+enum { MULTIPROCESSORS = 132, THREADS_PER_MULTIPROCESSOR = 2048 };
 #define TOO_LARGE (1ull << 44)
 
 static inline uint64_t round_up(uint64_t n, uint64_t step) { return (n + step - 1) / step * step; }
@@ -57,7 +58,7 @@ enum kind {
     CAPTURE, STREAM, EVENT, MODULE, ARRAY, MIPMAP, DEVICE_MEMORY, HOST_MEMORY, REGISTERED_MEMORY,
     IMPORTED_MEMORY,
     CONTEXT, LIBRARY, POOL, POOL_MEMORY, GRAPH, GRAPH_EXEC, GRAPH_MEMORY, PHYSICAL_MEMORY, MAPPING,
-    RESERVATION, KIND_COUNT
+    RESERVATION, GRAPH_NODE, GREEN_CONTEXT, ARRAY_MAPPING, KIND_COUNT
 };
 
 struct object {
@@ -104,6 +105,8 @@ struct CUctx_st {
     bool active, primary;
     unsigned flags, retained;
     unsigned long long id;
+    size_t limits[CU_LIMIT_MAX];
+    uint64_t limit_bytes; /* for stacks and heaps beyond their defaults */
     uint64_t own_bytes;
     uint64_t small_bytes, small_charged; /* allocations that share pages */
 };
@@ -131,6 +134,9 @@ CUgraph graph_create(void);
 CUresult graph_add_allocation(CUgraph graph, int gpu, uint64_t size, CUdeviceptr *address);
 CUresult graph_add_free(CUgraph graph, CUdeviceptr address);
 CUresult graph_memory_free(struct range *memory);
+
+/* virtual.c. A sparse or deferred array keeps the memory that is mapped into it. */
+void physical_unmap_array(const void *array);
 
 /* module.c */
 CUresult libraries_load_into(CUcontext context);

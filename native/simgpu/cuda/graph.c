@@ -10,6 +10,7 @@ struct graph_memory {
 };
 
 struct CUgraphNode_st {
+    struct object object;
     struct graph_memory *memory;
     bool frees;
     CUgraphNode next;
@@ -49,16 +50,15 @@ static void finish_graph(void *object) {
         next = node->next;
         node->memory->nodes--;
         end_if_unused(node->memory);
-        free(node);
+        object_destroy(node);
     }
 }
 
 CUgraph graph_create(void) { return object_create(sizeof(struct CUgraph_st), GRAPH, NULL, finish_graph); }
 
 static void append(CUgraph graph, struct graph_memory *memory, bool frees) {
-    CUgraphNode node = malloc(sizeof *node);
-    if (!node) abort();
-    *node = (struct CUgraphNode_st){memory, frees, NULL};
+    CUgraphNode node = object_create(sizeof *node, GRAPH_NODE, NULL, NULL);
+    *node = (struct CUgraphNode_st){node->object, memory, frees, NULL};
     memory->nodes++;
     *(graph->last ? &graph->last->next : &graph->first) = node;
     graph->last = node;
@@ -192,6 +192,48 @@ CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph graph, const CUgraphNode *
                            UNUSED const CUgraphEdgeData *edges, size_t count,
                            CUgraphNodeParams *parameters) {
     return cuGraphAddNode(node, graph, after, count, parameters);
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {
+    ENTER();
+    VALID(object_is(graph, GRAPH) && count);
+    size_t found = 0;
+    for (CUgraphNode node = graph->first; node; node = node->next, found++)
+        if (nodes && found < *count) nodes[found] = node;
+    for (size_t i = found; nodes && i < *count; i++) nodes[i] = NULL;
+    *count = nodes ? smaller(found, *count) : found;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
+    ENTER();
+    VALID(object_is(node, GRAPH_NODE) && type);
+    *type = node->frees ? CU_GRAPH_NODE_TYPE_MEM_FREE : CU_GRAPH_NODE_TYPE_MEM_ALLOC;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode node, CUDA_MEM_ALLOC_NODE_PARAMS *parameters) {
+    ENTER();
+    VALID(object_is(node, GRAPH_NODE) && !node->frees && parameters);
+    const struct range *range = &node->memory->range;
+    *parameters = (CUDA_MEM_ALLOC_NODE_PARAMS){.bytesize = range->size, .dptr = range->base};
+    parameters->poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    parameters->poolProps.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    parameters->poolProps.location.id = device_of(range->gpu);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphMemFreeNodeGetParams(CUgraphNode node, CUdeviceptr *address) {
+    ENTER();
+    VALID(object_is(node, GRAPH_NODE) && node->frees && address);
+    *address = node->memory->range.base;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddNode_v3(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                           const CUgraphEdgeData *edges, size_t count,
+                           CUgraphNodeParams *parameters) {
+    return cuGraphAddNode_v2(node, graph, after, edges, count, parameters);
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *handle, CUgraph graph, unsigned long long flags) {

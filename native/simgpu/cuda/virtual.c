@@ -209,3 +209,49 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     *handle = (uintptr_t)create_physical(&properties, gpu, size, descriptor);
     return CUDA_SUCCESS;
 }
+
+struct array_mapping {
+    struct object object;
+    CUarrayMapInfo place;
+    struct physical *memory;
+};
+
+static void finish_array_mapping(void *object) {
+    struct physical *memory = ((struct array_mapping *)object)->memory;
+    memory->mappings--;
+    end_if_unused(memory);
+}
+
+void physical_unmap_array(const void *array) {
+    FOR_EACH(struct array_mapping, mapping, ARRAY_MAPPING)
+        if (mapping->place.resource.array == array) object_destroy(mapping);
+}
+
+/* Regions are told apart only by being equal, not by overlapping. */
+static CUresult change_array_mapping(const CUarrayMapInfo *place) {
+    VALID(object_is(place->resource.array, ARRAY) || object_is(place->resource.mipmap, MIPMAP));
+    bool maps = place->memOperationType == CU_MEM_OPERATION_TYPE_MAP;
+    struct physical *memory = (struct physical *)place->memHandle.memHandle;
+    VALID(!maps || (object_is(memory, PHYSICAL_MEMORY) && memory->handles));
+    FOR_EACH(struct array_mapping, old, ARRAY_MAPPING)
+        if (old->place.resource.array == place->resource.array &&
+            !memcmp(&old->place.subresource, &place->subresource, sizeof place->subresource))
+            object_destroy(old);
+    if (!maps) return CUDA_SUCCESS;
+    struct array_mapping *made =
+        object_create(sizeof *made, ARRAY_MAPPING, NULL, finish_array_mapping);
+    *made = (struct array_mapping){made->object, *place, memory};
+    memory->mappings++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMapArrayAsync(CUarrayMapInfo *places, unsigned count, UNUSED CUstream stream) {
+    ENTER();
+    VALID(places && count);
+    for (unsigned i = 0; i < count; i++) TRY(change_array_mapping(&places[i]));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMapArrayAsync_ptsz(CUarrayMapInfo *places, unsigned count, CUstream stream) {
+    return cuMemMapArrayAsync(places, count, per_thread(stream));
+}

@@ -1,0 +1,66 @@
+/* A context's stacks and heaps, which take memory when they are raised, and green contexts. */
+#include "driver.h"
+
+enum { RESIDENT_THREADS = MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR };
+
+static const size_t defaults[CU_LIMIT_MAX] = {[CU_LIMIT_STACK_SIZE] = 1024,
+                                              [CU_LIMIT_PRINTF_FIFO_SIZE] = 1 << 20,
+                                              [CU_LIMIT_MALLOC_HEAP_SIZE] = 8 << 20};
+
+static uint64_t cost(CUlimit limit, size_t value) {
+    if (!defaults[limit] || value <= defaults[limit]) return 0;
+    return (value - defaults[limit]) * (limit == CU_LIMIT_STACK_SIZE ? RESIDENT_THREADS : 1);
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+    ENTER_CONTEXT(context);
+    VALID(limit < CU_LIMIT_MAX && value < TOO_LARGE);
+    uint64_t before = cost(limit, context->limits[limit]), after = cost(limit, value);
+    if (after > before) TRY(charge(context->gpu, after - before));
+    else refund(context->gpu, before - after);
+    context->limit_bytes += after - before;
+    context->limits[limit] = value;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetLimit(size_t *value, CUlimit limit) {
+    ENTER_CONTEXT(context);
+    VALID(value && limit < CU_LIMIT_MAX);
+    *value = context->limits[limit] ?: defaults[limit];
+    return CUDA_SUCCESS;
+}
+
+/* A green context retains the primary one, and here also stands for it. */
+struct CUgreenCtx_st {
+    struct object object;
+    CUcontext primary;
+    CUdevice device;
+};
+
+CUresult cuGreenCtxCreate(CUgreenCtx *handle, UNUSED CUdevResourceDesc resources, CUdevice device,
+                          UNUSED unsigned flags) {
+    CUcontext primary;
+    TRY(cuDevicePrimaryCtxRetain(handle ? &primary : NULL, device));
+    ENTER();
+    *handle = object_create(sizeof **handle, GREEN_CONTEXT, NULL, NULL);
+    **handle = (struct CUgreenCtx_st){(*handle)->object, primary, device};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
+    ENTER();
+    VALID(context && object_is(green, GREEN_CONTEXT));
+    *context = green->primary;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+    CUdevice device;
+    {
+        ENTER();
+        REQUIRE(object_is(green, GREEN_CONTEXT), CUDA_ERROR_INVALID_CONTEXT);
+        device = green->device;
+        object_destroy(green);
+    }
+    return cuDevicePrimaryCtxRelease_v2(device);
+}
