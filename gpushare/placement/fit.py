@@ -4,22 +4,16 @@ The first choice for one container can leave no room for the next, so this backt
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
-from math import comb
 from typing import Any
 
 from gpushare.model.grant import ContainerGrant, GpuGrant, NicGrant
-from gpushare.model.request import ContainerRequest, Request
-from gpushare.placement.needs import least_mib, need_on, total_gbps
+from gpushare.model.request import ContainerRequest
+from gpushare.placement.card_sets import best_linked, distinct_sets
+from gpushare.placement.needs import least_mib, need_on, tolerated_mib, total_gbps
 from gpushare.placement.node_state import Card, NodeState
 from gpushare.placement.quotas import Cap
 from gpushare.placement.settings import PlacementSettings
-from gpushare.placement.topology import distance, link_cost, pick_nics
-
-# Fitting many containers is bin packing. One pod must not be able to stall the scheduler.
-MOST_STEPS = 2000
-# Up to this many sets of GPUs are all compared for their links: any set on a node of eight.
-_MOST_SETS_COMPARED = 70
+from gpushare.placement.topology import distance, pick_nics
 
 Plan = tuple[ContainerGrant, ...]
 # Sorts the cards of a node, the most wanted first.
@@ -30,42 +24,71 @@ def tightest(card: Card) -> int:
     return card.free_mib
 
 
+class Effort:
+    """Fitting many containers is bin packing, and one pod must not stall the scheduler.
+
+    Steps back are limited on each node, and much more tightly once a decision has used many.
+    """
+
+    def __init__(self) -> None:
+        self.steps_back = 0
+
+    def allowance(self) -> int:
+        return 1000 if self.steps_back < 5000 else 4
+
+
 class Search:
+    """Good for one call of `fits` or `plan`."""
+
     def __init__(
         self,
         state: NodeState,
-        request: Request,
+        containers: Sequence[ContainerRequest],
         caps: Sequence[Cap],
         settings: PlacementSettings,
-        preference: Preference = tightest,
-        linked: bool = True,
+        effort: Effort,
     ) -> None:
-        """With `linked`, the links between several GPUs count for more than the preference."""
-        self._linked = linked
-        self._request = request
+        self._containers = containers
         self._settings = settings
-        self._preference = preference
         self._caps = caps
         self._cards = state.open_cards(settings.max_pods_per_gpu)
-        self._gbps = total_gbps(request) if any(c.rdma_gbps for c in request.containers) else 0
+        self._gbps = total_gbps(containers)
         self._nics = state.open_nics() if self._gbps else {}
-        self._phases = _phases(request.containers)
-        # What this pod's containers take of each card, in each phase of its life.
-        phase_count = 1 + sum(c.kind == "init" for c in request.containers)
-        self._load = [[0] * phase_count for _ in self._cards]
+        self._preference: Preference = tightest
+        self._linked = False
+        # By container: the MiB that it takes of each card. Cards are known by position.
         self._picked: dict[int, dict[int, int]] = {}
-        self.steps = 0
+        # By card: what this pod takes of it in each phase of its life.
+        self._load: dict[int, list[int]] = {}
+        self._phases = _phases(self._containers)
+        self._idle = [0] * (self._phases[-1].start + 1)
+        self._effort = effort
+        self._steps_left = effort.allowance()
 
     @property
     def gave_up(self) -> bool:
-        return self.steps > MOST_STEPS
+        return self._steps_left < 0
 
-    def run(self) -> Plan | None:
+    def fits(self) -> bool:
+        if len(self._containers) > 1 or self._gbps:
+            return self._run()
+        # The commonest pod needs no search, unless a quota is nearly full.
+        takes, count = self._takes(0), self._containers[0].gpu_count
+        most = count * max(takes.values(), default=0)
+        roomy = all(cap.rdma or most <= cap.left for cap in self._caps)
+        return len(takes) >= count and (roomy or self._run())
+
+    def plan(self, preference: Preference = tightest, linked: bool = False) -> Plan | None:
+        """With `linked`, the links between several GPUs count for more than the preference."""
+        self._preference, self._linked = preference, linked
+        return self._grants() if self._run() else None
+
+    def _run(self) -> bool:
         if self._gbps > sum(self._nics.values()):
-            return None
+            return False
         if any(cap.rdma and self._gbps > cap.left for cap in self._caps):
-            return None
-        containers = self._request.containers
+            return False
+        containers = self._containers
         order = [i for i, c in enumerate(containers) if c.gpu_count]
         if len(order) > 1:
             offered = max((card.gpu.memory_mib for card in self._cards), default=0)
@@ -73,146 +96,125 @@ class Search:
             order.sort(
                 key=lambda i: (containers[i].kind == "init", -containers[i].memory_on(offered))
             )
-        return self._plan() if self._place(order) else None
+            if self._hopeless(order):
+                return False
+        return self._place(order, set())
 
-    def _place(self, order: Sequence[int]) -> bool:
+    def _hopeless(self, order: Sequence[int]) -> bool:
+        spare = sum(card.free_mib + card.tolerated_mib for card in self._cards)
+        for index in order:
+            container, takes = self._containers[index], sorted(self._takes(index).values())
+            if len(takes) < container.gpu_count:
+                return True
+            spare -= sum(takes[: container.gpu_count]) if container.kind != "init" else 0
+        return spare < 0
+
+    def _place(self, order: Sequence[int], dead_ends: set[object]) -> bool:
         if not order:
             return True
-        options = [self._takes(index) for index in order]
-        containers = self._request.containers
-        if any(len(o) < containers[i].gpu_count for i, o in zip(order, options, strict=True)):
+        index, takes = order[0], self._takes(order[0])
+        if len(takes) < self._containers[index].gpu_count:
             return False
-        index, takes = order[0], options[0]
+        if dead_ends and self._position(order) in dead_ends:
+            return False
         for cards in self._sets(index, takes):
-            self.steps += 1
-            if self.gave_up:
-                return False
             self._picked[index] = {card: takes[card] for card in cards}
             self._add(index, 1)
-            if self._within_caps() and self._place(order[1:]):
+            if self._within_caps() and self._place(order[1:], dead_ends):
                 return True
             self._add(index, -1)
+            self._steps_left -= 1
+            self._effort.steps_back += 1
+            if self.gave_up:
+                return False
+        dead_ends.add(self._position(order))
         return False
+
+    def _position(self, order: Sequence[int]) -> object:
+        """Equal for positions that differ only in which of like cards was used."""
+        return len(order), tuple(sorted(map(self._likeness, self._load)))
+
+    def _likeness(self, position: int) -> tuple[Any, ...]:
+        gpu, free, empty = self._cards[position]
+        load = self._load.get(position, self._idle)
+        return gpu.model, gpu.memory_mib, gpu.outside_mib, free, empty, *load
 
     def _takes(self, index: int) -> dict[int, int]:
         """The MiB that the container would be granted on each card that can take it."""
-        container, phases = self._request.containers[index], self._phases[index]
-        least = least_mib(container, self._settings)
-        takes = {}
-        for position, card in enumerate(self._cards):
-            if not card.free_mib:
+        container, settings = self._containers[index], self._settings
+        whole, kind, need = not container.hooked, None, None
+        least, takes = least_mib(container, settings), {}
+        for position, (gpu, room, empty) in enumerate(self._cards):
+            load = max(self._load[position][self._phases[index]]) if position in self._load else 0
+            if not room or (whole and (load or not empty)):
                 continue
-            need = need_on(container, card.gpu.model, card.gpu.memory_mib, self._settings)
-            load = max(self._load[position][phases]) if self._picked else 0
-            if need is None or (not container.hooked and (load or not card.empty)):
+            if kind != (gpu.model, gpu.memory_mib):
+                kind = gpu.model, gpu.memory_mib
+                need = need_on(container, *kind, settings)
+            if need is None:
                 continue
-            room = card.free_mib - load
+            room -= load
             if need <= room:
                 takes[position] = need
-            elif container.gpu_percent and room >= max(least, need - card.tolerated_mib):
+            elif gpu.outside_mib and room >= max(least, need - tolerated_mib(container, gpu)):
                 takes[position] = room
         return takes
 
     def _sets(self, index: int, takes: dict[int, int]) -> Iterator[Sequence[int]]:
-        """Sets of cards for one container, best first, and only one of those that are alike."""
-        container = self._request.containers[index]
+        count = self._containers[index].gpu_count
         ranks = {card: self._rank(index, card, mib) for card, mib in takes.items()}
-        ranked = sorted(takes, key=lambda card: (ranks[card], self._cards[card].gpu.index))
-        count = container.gpu_count
-        if count == 1 and len(self._request.containers) == 1 and not self._caps:
-            yield ranked[:1]
-            return
-        alike: dict[tuple[object, ...], list[int]] = {}
-        for position in ranked:
-            gpu, free, empty = self._cards[position]
-            key = (gpu.model, gpu.memory_mib, gpu.outside_mib, free, empty, *self._load[position])
-            alike.setdefault(key, []).append(position)
-        group_of = {card: group[0] for group in alike.values() for card in group}
-        tried = set()
-        for sets in (self._best_linked(ranked, ranks, count), _draws(list(alike.values()), count)):
-            for cards in sets:
-                if (groups := tuple(sorted(group_of[card] for card in cards))) not in tried:
-                    tried.add(groups)
-                    yield cards
+        ranked = sorted(takes, key=ranks.__getitem__)
+        first: list[Sequence[int]] = []
+        if self._linked and count > 1:
+            first = best_linked({card: self._cards[card].gpu for card in ranked}, ranks, count)
+        first = first or [ranked[:count]]
+        # The first nearly always does, so the others are worked out only on demand.
+        yield first[0]
+        others = distinct_sets({card: self._likeness(card) for card in ranked}, count, first)
+        next(others)
+        yield from others
 
-    def _rank(self, index: int, position: int, mib: int) -> tuple[Any, ...]:
-        container, card, load = (
-            self._request.containers[index],
-            self._cards[position],
-            self._load[position],
-        )
-        # An init container is free of charge where the pod books that much anyway.
-        growth = (
-            max(0, max(load[self._phases[index]]) + mib - max(load))
-            if container.kind == "init"
-            else 0
-        )
-        nic = min(
-            (
-                distance(n, card.gpu)
-                for n, free in self._nics.items()
-                if free >= container.rdma_gbps > 0
-            ),
-            default=0,
-        )
-        if any(load) and container.kind != "init":
+    def _rank(self, index: int, position: int, mib: int) -> tuple[int, Any, int]:
+        container, card = self._containers[index], self._cards[position]
+        load, growth, nic = self._load.get(position), 0, 0
+        if container.kind == "init":
+            # It is free of charge where the pod books that much anyway.
+            growth = max(0, max(load[self._phases[index]]) + mib - max(load)) if load else mib
+        elif load:
             card = Card(card.gpu, card.free_mib - max(load), False)
+        if container.rdma_gbps:
+            roomy = (nic for nic, free in self._nics.items() if free >= container.rdma_gbps)
+            nic = min((distance(nic, card.gpu) for nic in roomy), default=0)
         return growth, self._preference(card), nic
-
-    def _best_linked(
-        self, ranked: list[int], ranks: dict[int, tuple[Any, ...]], count: int
-    ) -> list[Sequence[int]]:
-        if not self._linked or count in (1, len(ranked)):
-            return []
-
-        def cost(cards: Sequence[int]) -> tuple[Any, ...]:
-            gpus = [self._cards[card].gpu for card in cards]
-            kinds = len({(gpu.model, gpu.memory_mib) for gpu in gpus})
-            spread = sum(distance(a, b) for a, b in combinations(gpus, 2))
-            return link_cost(gpus), kinds, sorted(ranks[card] for card in cards), spread
-
-        def grown(cards: list[int]) -> list[int]:
-            while len(cards) < count:
-                cards = min(([*cards, card] for card in ranked if card not in cards), key=cost)
-            return cards
-
-        if comb(len(ranked), count) <= _MOST_SETS_COMPARED:
-            return sorted(combinations(ranked, count), key=cost)
-        return sorted((grown([seed]) for seed in ranked[:16]), key=cost)
 
     def _add(self, index: int, sign: int) -> None:
         phases = self._phases[index]
         for card, mib in self._picked[index].items():
-            self._load[card][phases] = [load + sign * mib for load in self._load[card][phases]]
+            load = self._load.setdefault(card, self._idle.copy())
+            load[phases] = [amount + sign * mib for amount in load[phases]]
+            if not any(load):
+                del self._load[card]
 
     def _within_caps(self) -> bool:
-        return all(
-            cap.left
-            >= sum(
-                max(load)
-                for card, load in zip(self._cards, self._load, strict=True)
-                if any(load) and cap.covers(card.gpu.model)
-            )
-            for cap in self._caps
-        )
+        for cap in self._caps:
+            loads = (n for c, n in self._load.items() if cap.covers(self._cards[c].gpu.model))
+            if sum(map(max, loads)) > cap.left:
+                return False
+        return True
 
-    def _plan(self) -> Plan:
-        containers = self._request.containers
+    def _grants(self) -> Plan:
+        containers = self._containers
         gpus = [
-            sorted(
-                ((self._cards[card].gpu, mib) for card, mib in self._picked.get(index, {}).items()),
-                key=lambda pick: pick[0].index,
-            )
-            for index in range(len(containers))
+            [(self._cards[card].gpu, mib) for card, mib in sorted(self._picked.get(i, {}).items())]
+            for i in range(len(containers))
         ]
         nics: dict[int, tuple[NicGrant, ...]] = {}
         # Large rates first, so that small ones do not force them to span. Plain init containers
         # cannot be given a NIC's device files.
         for index, container in sorted(enumerate(containers), key=lambda c: -c[1].rdma_gbps):
             if container.rdma_gbps and container.kind != "init":
-                nics[index] = pick_nics(
-                    self._nics, container.rdma_gbps, [g for g, _ in gpus[index]]
-                )
+                near = [gpu for gpu, _ in gpus[index]]
+                nics[index] = pick_nics(self._nics, container.rdma_gbps, near)
                 taken = {nic.name: nic.gbps for nic in nics[index]}
                 self._nics = {n: free - taken.get(n.name, 0) for n, free in self._nics.items()}
         return tuple(
@@ -234,14 +236,3 @@ def _phases(containers: Sequence[ContainerRequest]) -> list[slice]:
         phases.append(slice(now, now + 1 if container.kind == "init" else None))
         now += container.kind == "init"
     return phases
-
-
-def _draws(groups: Sequence[Sequence[int]], count: int) -> Iterator[Sequence[int]]:
-    """Each way to draw that many from groups of equals, those with most from the first first."""
-    if not count:
-        yield ()
-        return
-    rest = sum(map(len, groups[1:]))
-    for taken in range(min(count, len(groups[0])), max(0, count - rest) - 1, -1):
-        for others in _draws(groups[1:], count - taken):
-            yield (*groups[0][:taken], *others)

@@ -70,7 +70,7 @@ class Ledger:
             return
         else:
             self._index(state, -1)
-        state.facts, state.pools = facts, self._pools_of(facts)
+        state.describe(facts, self._pools_of(facts))
         self._index(state, 1)
 
     def remove_node(self, name: str) -> None:

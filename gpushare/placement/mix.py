@@ -1,4 +1,4 @@
-"""The mix of requests, learnt from the pods in the cluster: running, waiting and finished."""
+"""The mix of requests, learnt from the pods in the cluster, running and waiting."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

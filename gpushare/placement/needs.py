@@ -1,7 +1,10 @@
 """What a request takes from a card, and from a node's NICs."""
 
-from gpushare.model.lifetime import peak_use
-from gpushare.model.request import ContainerRequest, Request
+from collections.abc import Iterable
+
+from gpushare.model.inventory import Gpu
+from gpushare.model.request import ContainerRequest
+from gpushare.placement.node_state import TOLERATED_OUTSIDE_MIB
 from gpushare.placement.settings import PlacementSettings
 
 
@@ -22,5 +25,10 @@ def least_mib(container: ContainerRequest, settings: PlacementSettings) -> int:
     return settings.context_overhead_mib + 1 if container.gpu_percent and container.hooked else 1
 
 
-def total_gbps(request: Request) -> int:
-    return peak_use((c.kind, {0: c.rdma_gbps}) for c in request.containers)[0]
+def total_gbps(containers: Iterable[ContainerRequest]) -> int:
+    return sum(c.rdma_gbps for c in containers if c.kind != "init")
+
+
+def tolerated_mib(container: ContainerRequest, gpu: Gpu) -> int:
+    """How far below its nominal size this card's outside use may trim a share."""
+    return min(gpu.outside_mib, TOLERATED_OUTSIDE_MIB) if container.gpu_percent else 0

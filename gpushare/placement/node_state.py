@@ -43,6 +43,7 @@ class NodeState:
     pods_on_gpu: dict[str, int] = field(default_factory=dict)
     held_whole: dict[str, int] = field(default_factory=dict)
     used_gbps: dict[str, int] = field(default_factory=dict)
+    _cards: list[Card] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -80,17 +81,23 @@ class NodeState:
         return max(0, rate - self.used_gbps.get(nic, 0))
 
     def open_cards(self, max_pods_per_gpu: int) -> list[Card]:
-        cards = []
-        for gpu in self.gpus:
-            pods = self.pods_on_gpu.get(gpu.uuid, 0)
-            if not gpu.unavailable and not 0 < max_pods_per_gpu <= pods:
-                cards.append(Card(gpu, self._free_on(gpu), not pods))
-        return cards
+        if self._cards is None:
+            self._cards = [
+                Card(gpu, self._free_on(gpu), gpu.uuid not in self.pods_on_gpu)
+                for gpu in self.gpus
+                if not gpu.unavailable
+            ]
+        if not max_pods_per_gpu:
+            return self._cards
+        return [c for c in self._cards if self.pods_on_gpu.get(c.gpu.uuid, 0) < max_pods_per_gpu]
 
     def open_nics(self) -> dict[Nic, int]:
         """The free Gb/s of each NIC that has some."""
         free = ((n, n.gbps - self.used_gbps.get(n.name, 0)) for n in self.nics if not n.unavailable)
         return {nic: gbps for nic, gbps in free if gbps > 0}
+
+    def describe(self, facts: NodeFacts, pools: frozenset[str]) -> None:
+        self.facts, self.pools, self._cards = facts, pools, None
 
     def count(self, pod: PodFacts, grant: Grant | None, sign: int) -> None:
         """Adds a pod with a sign of 1, and takes it away with -1. Only the ledger calls this."""
@@ -103,6 +110,7 @@ class NodeState:
         self.unreadable_pods += sign * (pod.problem is not None)
         if grant is None:
             return
+        self._cards = None
         if sign > 0:
             self.grants[pod.uid] = grant
         else:

@@ -6,14 +6,14 @@ shortfalls (this card, CPU, that quota), which the cheapest victims then have to
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from gpushare.model.grant import Grant
 from gpushare.model.pod import PodFacts
-from gpushare.placement.decide import ANY_TIME, Question
 from gpushare.placement.fit import Plan, Search
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.node_state import Card, NodeState
-from gpushare.placement.quotas import Cap
+from gpushare.placement.question import ANY_TIME, Question
 from gpushare.placement.refusal import Refusal
 from gpushare.placement.usage import Usage
 from gpushare.placement.victims import (
@@ -58,7 +58,7 @@ def plan_preemption(
             if len(plans) == _MOST_NODES_COMPARED or (least and least <= bound):
                 break
             forced = (required or {}).get(state.facts.name, ())
-            eviction = _NodeEviction(ledger, pod, state, question.caps, budgets, forced)
+            eviction = _NodeEviction(ledger, pod, state, question, budgets, forced)
             if (victims := eviction.cheapest()) is not None:
                 plans.append((harm(victims), eviction, victims))
                 least = min(least or plans[-1][0], plans[-1][0])
@@ -103,11 +103,12 @@ class _NodeEviction:
         ledger: Ledger,
         pod: PodFacts,
         state: NodeState,
-        caps: Sequence[Cap],
+        question: Question,
         budgets: Sequence[DisruptionBudget],
         forced: Collection[str],
     ) -> None:
-        self._ledger, self._pod, self._state, self._caps = ledger, pod, state, caps
+        self._ledger, self._pod, self._state = ledger, pod, state
+        self._caps, self._effort = question.caps, question.effort
         self._required: list[Victim] = []
         self._candidates: list[Victim] = []
         self._emptied = NodeState(state.facts)
@@ -143,7 +144,7 @@ class _NodeEviction:
             return (
                 pod.cpu_milli <= max(0, state.free_cpu_milli)
                 and pod.memory_mib <= max(0, state.free_memory_mib)
-                and Question(self._ledger, pod).plan(state.facts.name) is not None
+                and Question(self._ledger, pod).fits(state.facts.name)
             )
 
     def _cover(self, short: Amounts) -> list[Victim] | None:
@@ -176,7 +177,8 @@ class _NodeEviction:
             cap._replace(used=cap.used - sum(v.frees.get(cap, 0) for v in everyone))
             for cap in self._caps
         ]
-        first = Search(self._emptied, request, caps, settings).run()
+        search = partial(Search, self._emptied, request.containers, caps, settings, self._effort)
+        first = search().plan()
         if first is None:
             return
         yield first
@@ -193,7 +195,7 @@ class _NodeEviction:
             def preference(card: Card, start: str = start) -> tuple[object, ...]:
                 return card.gpu.uuid != start, costs[card.gpu.uuid]
 
-            plan = Search(self._emptied, request, caps, settings, preference, linked=False).run()
+            plan = search().plan(preference)
             if plan and (use := tuple(Grant(ANY_TIME, plan).gpu_use().items())) not in seen:
                 seen.add(use)
                 yield plan

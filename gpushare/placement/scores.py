@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpushare.model.pod import PodFacts
 from gpushare.model.request import ContainerRequest, Request
@@ -84,7 +85,7 @@ class Scores:
         ]
         for (_, needs), barred in zip(wanted, shape.barred, strict=False):
             needs[list(barred)] = np.inf
-        gbps = total_gbps(request) if request else 0
+        gbps = total_gbps(request.containers) if request else 0
         if gbps:
             rows = rows[table.rooms.gbps[rows] >= gbps]
         kind, free = table.rooms.kind.take(rows, axis=0), table.rooms.free_mib.take(rows, axis=0)
@@ -151,7 +152,7 @@ def _each_card(before: Rooms, needs: Floats) -> tuple[Ints, Ints, Rooms]:
 
 def _greedily(
     before: Rooms, wanted: list[tuple[ContainerRequest, Floats]], spread_over: Floats | None
-) -> tuple[Rooms, np.ndarray[tuple[int], np.dtype[np.bool_]]]:
+) -> tuple[Rooms, NDArray[np.bool_]]:
     """One likely outcome for each node, and where it failed, though a search might not."""
     free = before.free_mib.copy()
     failed = np.zeros(len(free), bool)

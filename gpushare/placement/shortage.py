@@ -4,24 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from gpushare.model.inventory import Gpu
 from gpushare.model.lifetime import peak_use
-from gpushare.model.request import ContainerRequest, Request
+from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
-from gpushare.placement.needs import need_on, total_gbps
-from gpushare.placement.node_state import TOLERATED_OUTSIDE_MIB, NodeState
+from gpushare.placement.needs import need_on, tolerated_mib, total_gbps
+from gpushare.placement.node_state import NodeState
 from gpushare.placement.quotas import Cap
 from gpushare.placement.refusal import Cause, Refusal, falls_short
 from gpushare.placement.settings import PlacementSettings
 
 
 class Shortage:
-    def __init__(self, state: NodeState, request: Request, settings: PlacementSettings) -> None:
+    def __init__(
+        self, state: NodeState, containers: Sequence[ContainerRequest], settings: PlacementSettings
+    ) -> None:
         self._state = state
         self._settings = settings
-        self._gbps = total_gbps(request)
+        self._gbps = total_gbps(containers)
         # For each GPU container, what it needs on each card that could ever take it.
         self._needs = [
             (c, [(g, n) for g in state.gpus if (n := need_on(c, g.model, g.memory_mib, settings))])
-            for c in request.containers
+            for c in containers
             if c.gpu_count
         ]
 
@@ -32,7 +34,7 @@ class Shortage:
     def together(self, gave_up: bool) -> Refusal:
         """The reason when each container would fit by itself."""
         wanted = " + ".join(_amount(c, counted=True) for c, _ in self._needs[:8])
-        topic = f"this pod's containers ({wanted}{' + ...' * (len(self._needs) > 8)})"
+        topic = f"this pod's {wanted}{' + ...' * (len(self._needs) > 8)}"
         if gave_up:
             return Refusal(Cause.FRAGMENTATION, f"no way was found to fit {topic} together", True)
         need = self._least(None)
@@ -41,10 +43,10 @@ class Shortage:
             return Refusal(
                 Cause.FRAGMENTATION, f"free GPU memory is too split up for {topic}", True
             )
-        figures = f"at most {format_size(free)} is, {format_size(need - free)} short"
+        figures = f"at most {format_size(free)}, {format_size(need - free)} short"
         return falls_short(
             Cause.MEMORY,
-            f"too little GPU memory is free for {topic}",
+            f"too little GPU memory free for {topic}",
             figures,
             need - free,
             resolvable=True,
@@ -71,7 +73,7 @@ class Shortage:
 
         def least(container: ContainerRequest, needs: list[tuple[Gpu, int]]) -> int:
             amounts = (
-                need - _tolerated(container, gpu) if cap is None or cap.covers(gpu.model) else 0
+                need - tolerated_mib(container, gpu) if cap is None or cap.covers(gpu.model) else 0
                 for gpu, need in needs
             )
             return sum(sorted(amounts)[: container.gpu_count])
@@ -126,7 +128,7 @@ class Shortage:
             figures = f"{count} needed, at most {len(healthy)} healthy"
             yield falls_short(Cause.HEALTH, topic, figures, count - len(healthy), resolvable=False)
         shorts = sorted(
-            need - _tolerated(container, gpu) - (gpu.memory_mib - gpu.outside_mib)
+            need - tolerated_mib(container, gpu) - (gpu.memory_mib - gpu.outside_mib)
             for gpu, need in healthy
         )
         if (short := shorts[count - 1]) > 0:
@@ -141,7 +143,7 @@ class Shortage:
         fitting = [
             card.gpu.uuid
             for need, card in rooms
-            if need - _tolerated(container, card.gpu) <= card.free_mib
+            if need - tolerated_mib(container, card.gpu) <= card.free_mib
             and card.free_mib > 0
             and (container.hooked or card.empty)
         ]
@@ -164,10 +166,6 @@ class Shortage:
         topic += ", though the node has that much in pieces" if split else ""
         cause = Cause.FRAGMENTATION if split else Cause.MEMORY
         yield falls_short(cause, topic, figures, short, resolvable=True)
-
-
-def _tolerated(container: ContainerRequest, gpu: Gpu) -> int:
-    return min(gpu.outside_mib, TOLERATED_OUTSIDE_MIB) if container.gpu_percent else 0
 
 
 def _amount(container: ContainerRequest, counted: bool = False) -> str:

@@ -1,7 +1,6 @@
 """How near devices are to each other, and the choices that follow from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import combinations
+from collections.abc import Mapping, Sequence
 
 from gpushare.model.grant import NicGrant
 from gpushare.model.inventory import Gpu, Nic
@@ -20,13 +19,7 @@ def distance(a: Gpu | Nic, b: Gpu | Nic) -> int:
     return -4 * shared if shared > 1 else 2 * numa - shared
 
 
-def link_cost(gpus: Sequence[Gpu]) -> tuple[int, int]:
-    """Lower is better: as many pairs joined by NVLink as can be, then as many links."""
-    links = [a.nvlinks.count(b.uuid) for a, b in combinations(gpus, 2)]
-    return links.count(0), -sum(links)
-
-
-def pick_nics(free: Mapping[Nic, int], gbps: int, gpus: Iterable[Gpu]) -> tuple[NicGrant, ...]:
+def pick_nics(free: Mapping[Nic, int], gbps: int, gpus: Sequence[Gpu]) -> tuple[NicGrant, ...]:
     """The fewest NICs that hold the rate, and of those the nearest. The total must be free."""
 
     def nearness(nic: Nic) -> tuple[int, int, int, str]:

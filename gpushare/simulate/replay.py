@@ -10,9 +10,10 @@ from gpushare.model.inventory import Gpu, Inventory
 from gpushare.model.node import NodeFacts
 from gpushare.model.pod import PodFacts
 from gpushare.model.request import ContainerRequest, Request
-from gpushare.placement.decide import ANY_TIME, choose, plan_grant
+from gpushare.placement.decide import choose, plan_grant
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.packing import Packing
+from gpushare.placement.question import ANY_TIME
 from gpushare.placement.scores import Policy
 from gpushare.placement.settings import PlacementSettings
 from gpushare.simulate.baselines import BestFit, Fgd

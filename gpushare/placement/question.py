@@ -1,0 +1,154 @@
+"""Where one pod may go, for as long as the ledger does not change."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+
+from gpushare.model.grant import Grant
+from gpushare.model.lifetime import peak_use
+from gpushare.model.pod import PodFacts
+from gpushare.model.request import ContainerRequest
+from gpushare.placement.fit import Effort, Plan, Preference, Search
+from gpushare.placement.ledger import Ledger
+from gpushare.placement.needs import total_gbps
+from gpushare.placement.node_state import TOLERATED_OUTSIDE_MIB, Card, NodeState
+from gpushare.placement.pools import PoolAccess
+from gpushare.placement.quotas import Cap, caps_on, quota_refusal
+from gpushare.placement.refusal import Cause, Refusal
+from gpushare.placement.scores import Shape
+from gpushare.placement.shortage import Shortage
+from gpushare.placement.usage import Usage
+
+# For a grant that is made only to be measured.
+ANY_TIME = datetime.fromtimestamp(0, UTC)
+
+_MOST_CONTAINERS = 256
+_UNKNOWN_NODE = Refusal(Cause.HEALTH, "the node is not known to gpushare yet")
+
+
+class Question:
+    def __init__(self, ledger: Ledger, pod: PodFacts) -> None:
+        self._ledger = ledger
+        self._pod = pod
+        self._containers = pod.request.containers if pod.request else ()
+        self._pools = PoolAccess(ledger, pod.namespace)
+        self.effort = Effort()
+        self.caps: Sequence[Cap] = ()
+        # Set when no node will do.
+        self.blocked = self._pools.blocked
+        if pod.problem:
+            self.blocked = Refusal(Cause.REQUEST, pod.problem)
+        elif len(self._containers) > _MOST_CONTAINERS:
+            message = f"more than {_MOST_CONTAINERS} containers of this pod ask for GPUs or RDMA"
+            self.blocked = Refusal(Cause.REQUEST, message)
+        elif isinstance(caps := caps_on(ledger, pod.namespace), Refusal):
+            self.blocked = caps
+        else:
+            self.caps = caps
+
+    def entry(self, node: str) -> NodeState | Refusal:
+        """The node, if the pod may use it at all."""
+        state = self._ledger.nodes.get(node)
+        if self.blocked or state is None:
+            return self.blocked or _UNKNOWN_NODE
+        if refusal := self._pools.refusal(state.pools):
+            return refusal
+        return Refusal(Cause.HEALTH, problem) if (problem := state.problem) else state
+
+    def fits(self, node: str) -> bool:
+        state = self.entry(node)
+        return isinstance(state, NodeState) and self._search(state, self.caps).fits()
+
+    def plan(self, node: str) -> Plan | None:
+        if isinstance(state := self.entry(node), Refusal):
+            return None
+        search = self._search(state, self.caps)
+        plan = search.plan(self._preference(node), linked=True)
+        # A bounded search may succeed in one order only, and `fits` uses the plain one.
+        return self._search(state, self.caps).plan() if search.gave_up else plan
+
+    def refusal(self, node: str) -> Refusal | None:
+        if isinstance(state := self.entry(node), Refusal):
+            return state
+        shortage = Shortage(state, self._containers, self._ledger.settings)
+        if refusal := shortage.evident(self.caps):
+            return refusal
+        search = self._search(state, self.caps)
+        if search.fits():
+            return None
+        if self.caps and (plan := self._search(state, ()).plan()):
+            refusal = quota_refusal(self.caps, Usage.of(Grant(ANY_TIME, plan)))
+        return refusal or shortage.together(search.gave_up)
+
+    def candidates(self, names: Sequence[str]) -> Iterator[str]:
+        """The nodes that may fit, best first."""
+        table = self._ledger.table
+        rows = table.rows(names)
+        rows = rows[rows > 0]
+        if self._pod.asks:
+            if self.blocked or any(map(self._surely_exceeds, self.caps)):
+                return
+            if self._ledger.pools:
+                allowed = np.array([self._pools.allows(zone) for zone in table.zone_numbers])
+                rows = rows[allowed[table.zone[rows]]]
+        cost = self._ledger.scores.costs(self._shape(), rows).cost[rows]
+        if (least := cost.min(initial=np.inf)) == np.inf:
+            return
+        # The best nearly always passes, so the rest are sorted only on demand.
+        tied = rows[cost == least]
+        best = tied[table.order[tied].argmin()]
+        yield table.names[best]
+        rest = (cost < np.inf) & (rows != best)
+        rows, cost = rows[rest], cost[rest]
+        yield from (table.names[row] for row in rows[np.lexsort((table.order[rows], cost))])
+
+    def _search(self, state: NodeState, caps: Sequence[Cap]) -> Search:
+        return Search(state, self._containers, caps, self._ledger.settings, self.effort)
+
+    def _preference(self, node: str) -> Preference:
+        """How the policy orders that node's cards."""
+        request, table = self._pod.request, self._ledger.table
+        if request and request.placement == "spread":
+            return lambda card: (-card.free_mib / max(1, card.gpu.memory_mib), -card.free_mib)
+        rows = table.rows([node])
+        costs = self._ledger.scores.costs(self._shape(), rows)
+        best = table.kinds[costs.kind[rows[0]]], float(costs.free_mib[rows[0]])
+
+        def packed(card: Card) -> tuple[bool, int]:
+            kind = card.gpu.model, card.gpu.memory_mib
+            return (kind, card.free_mib + card.tolerated_mib) != best, card.free_mib
+
+        return packed
+
+    def _shape(self) -> Shape:
+        pod = self._pod
+        barred = tuple(self._barred(c) for c in self._containers if c.gpu_count and self.caps)
+        return Shape(pod.request, pod.cpu_milli, pod.memory_mib, barred if any(barred) else ())
+
+    def _barred(self, container: ContainerRequest) -> tuple[int, ...]:
+        return tuple(
+            number
+            for number, (model, offered) in enumerate(self._ledger.table.kinds)
+            for cap in self.caps
+            if _at_least(container, offered) > cap.left and cap.covers(model)
+        )
+
+    def _surely_exceeds(self, cap: Cap) -> bool:
+        """Spares a search of every node for each pod that waits for its quota."""
+        if cap.rdma:
+            return total_gbps(self._containers) > cap.left
+        kinds = self._ledger.table.kinds[1:]
+
+        def least(c: ContainerRequest) -> int:
+            each = (
+                cap.covers(model) * _at_least(c, mib) for model, mib in kinds if c.allows(model)
+            )
+            return c.gpu_count * min(each, default=0)
+
+        return peak_use((c.kind, {0: least(c)}) for c in self._containers)[0] > cap.left
+
+
+def _at_least(container: ContainerRequest, offered_mib: int) -> int:
+    trim = TOLERATED_OUTSIDE_MIB if container.gpu_percent else 0
+    return max(0, container.memory_on(offered_mib) - trim)

@@ -1,0 +1,125 @@
+import random
+
+import pytest
+
+from gpushare.model.inventory import Nic
+from gpushare.model.node import NodeFacts
+from gpushare.placement.decide import choose, plan_grant
+from tests.unit.placement.builders import GI, NOW, ask, cluster, gpu, node, pod, refusal, running
+
+PAIR = node("a", 16, 16)
+TWO_TENS = [PAIR, running("a/0", 10), running("a/1", 10)]
+
+
+@pytest.mark.parametrize(
+    ("objects", "asks", "cause", "resolvable", "message"),
+    [
+        (
+            [PAIR, node("b", 8)],
+            [20],
+            "size",
+            False,
+            "no GPU is as large as 20Gi (the largest offers 16Gi)",
+        ),
+        ([PAIR], [ask(percent=100, count=4)], "size", False, "fewer than 4 GPUs (at most 2)"),
+        (
+            [PAIR],
+            [ask(percent=2)],
+            "size",
+            False,
+            "2% of a GPU is no more than a CUDA context's 477Mi (at most 327Mi)",
+        ),
+        ([NodeFacts("a")], [4], "size", False, "no GPUs"),
+        ([PAIR], [ask(4, models=("A100", "H100"))], "model", False, "no A100 or H100 GPU"),
+        (TWO_TENS, [14], "memory", True, "no GPU has 14Gi free (at most 6Gi, 8Gi short)"),
+        (
+            TWO_TENS,
+            [8],
+            "fragmentation",
+            True,
+            "no GPU has 8Gi free, though the node has that much in pieces (at most 6Gi, 2Gi short)",
+        ),
+        (TWO_TENS, [ask(percent=100)], "memory", True, "no GPU is empty (at least 10Gi short)"),
+        (
+            TWO_TENS,
+            [ask(8, count=2)],
+            "memory",
+            True,
+            "fewer than 2 GPUs have 8Gi free (at most 0)",
+        ),
+        (
+            TWO_TENS,
+            [4, 4, 4],
+            "fragmentation",
+            True,
+            "free GPU memory is too split up for this pod's 4Gi + 4Gi + 4Gi",
+        ),
+        (
+            TWO_TENS,
+            [5, 5, 5],
+            "memory",
+            True,
+            "too little GPU memory free for this pod's 5Gi + 5Gi + 5Gi (at most 12Gi, 3Gi short)",
+        ),
+        (
+            [node("a", gpu(unavailable="XID 79"))],
+            [4],
+            "health",
+            False,
+            "GPUs that would fit are unhealthy (1 needed, at most 0 healthy)",
+        ),
+        (
+            [node("a", gpu(outside_mib=14 * GI))],
+            [4],
+            "memory",
+            False,
+            "processes outside gpushare leave no room for 4Gi (at least 2Gi short)",
+        ),
+        ([PAIR], [ask(4, gbps=100)], "rdma", False, "no RDMA NICs"),
+        (
+            [node("a", nics=[25])],
+            [ask(gbps=100)],
+            "rdma",
+            False,
+            "less than 100Gbps of RDMA in all (at most 25Gbps, 75Gbps short)",
+        ),
+        (
+            [node("a", nics=[Nic("x", 200, unavailable="down")])],
+            [ask(gbps=100)],
+            "health",
+            False,
+            "less than 100Gbps of RDMA on NICs that are up (at most 0Gbps, 100Gbps short)",
+        ),
+    ],
+)
+def test_a_refusal_names_the_resource_and_the_shortfall(objects, asks, cause, resolvable, message):
+    found = refusal(cluster(*objects), pod(*asks))
+    assert (found.cause, found.resolvable, found.message) == (cause, resolvable, message)
+
+
+def test_refusals_over_a_thousand_nodes_come_to_a_few_strings():
+    rng = random.Random(0)
+    ledger = cluster(*(node(f"node{i}", *[rng.choice([8, 10, 24, 40])] * 2) for i in range(1000)))
+    for state in list(ledger.nodes.values()):
+        for card in state.gpus:
+            ledger.set_pod(running(card.uuid, (card.memory_mib - rng.randrange(8 * GI)) / GI))
+    refusals = choose(ledger, pod(12), list(ledger.nodes)).refusals()
+    assert len(refusals) == 1000
+    assert len({r.message for r in refusals.values()}) == 3
+
+
+def test_one_nodes_refusal_has_its_own_figures_and_a_form_without_them():
+    ledger = cluster(node("a", 16), node("b", 16), running("a/0", 15), running("b/0", 10))
+    found = plan_grant(ledger, pod(8), "a", NOW)
+    assert found.message == "no GPU has 8Gi free (at most 1Gi, 7Gi short)"
+    assert found.brief == "no GPU has 8Gi free"
+
+
+def test_an_unknown_node_and_an_unreadable_request_are_refused():
+    ledger = cluster(PAIR)
+    assert choose(ledger, pod(4), ["new", "a"]).refusals().keys() == {"new"}
+    assert (
+        refusal(ledger, pod(problem="the request is damaged")).message == "the request is damaged"
+    )
+    assert plan_grant(ledger, pod(), "a", NOW).cause == "request"
+    assert choose(cluster(), pod(4), []).best is None
