@@ -95,3 +95,21 @@ monitoring:
   dashboard: false
   # -- Labels by which Prometheus selects the PodMonitor and the rules.
   labels: {}
+
+volcano:
+  # -- Let pods with `schedulerName: volcano` be placed by Volcano. See docs/volcano.md.
+  enabled: false
+  # -- Where Volcano's scheduler runs. The NetworkPolicy lets only it call the extender.
+  namespace: volcano-system
+
+# -- Who may use the command line, as RBAC subjects: `- {kind: Group, name: researchers}`.
+# They can read the spec of every pod in the cluster.
+users: []
+
+# -- What `gpushare specs`, `images` and `submit` offer. See docs/clusters.md.
+catalogue:
+  specs:
+    - {name: small, gpuMemory: 4Gi}
+    - {name: half, gpuMemory: 50%}
+    - {name: whole, gpuCount: 1}
+  images: []

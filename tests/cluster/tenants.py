@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tests.cluster.grants import gpus_of, grant_of
 from tests.cluster.harness import wait_for
-from tests.cluster.harness_pods import container, pod, python
+from tests.cluster.harness_pods import container, pod
 
-TENANT = python((Path(__file__).parents[2] / "demo" / "tenant.py").read_text())
+# By its full path, since Python cannot find its packages without that or PATH.
+TENANT = ["/usr/bin/python3", "-c", (Path(__file__).parents[2] / "demo/tenant.py").read_text()]
 
 
 def report(namespace, name, container=""):
