@@ -124,7 +124,8 @@ static CUresult get_requirements(CUDA_ARRAY_MEMORY_REQUIREMENTS *needs, void *ha
 
 CUresult cuArrayCreate_v2(CUarray *handle, const CUDA_ARRAY_DESCRIPTOR *flat) {
     CUDA_ARRAY3D_DESCRIPTOR shape = {0};
-    if (flat) shape = (typeof(shape)){flat->Width, flat->Height, 0, flat->Format, flat->NumChannels, 0};
+    if (flat)
+        shape = (typeof(shape)){flat->Width, flat->Height, 0, flat->Format, flat->NumChannels, 0};
     return create(handle, ARRAY, &shape, 1);
 }
 

@@ -55,10 +55,30 @@ void refund(int gpu, uint64_t bytes);
 /* objects.c. Every handle points to a struct that starts with an object. */
 enum kind {
     /* First those that a context can own, in the order in which it destroys them. */
-    CAPTURE, STREAM, EVENT, MODULE, ARRAY, MIPMAP, DEVICE_MEMORY, HOST_MEMORY, REGISTERED_MEMORY,
+    CAPTURE,
+    STREAM,
+    EVENT,
+    MODULE,
+    ARRAY,
+    MIPMAP,
+    DEVICE_MEMORY,
+    HOST_MEMORY,
+    REGISTERED_MEMORY,
     IMPORTED_MEMORY,
-    CONTEXT, LIBRARY, POOL, POOL_MEMORY, GRAPH, GRAPH_EXEC, GRAPH_MEMORY, PHYSICAL_MEMORY, MAPPING,
-    RESERVATION, GRAPH_NODE, GREEN_CONTEXT, ARRAY_MAPPING, KIND_COUNT
+    CONTEXT,
+    LIBRARY,
+    POOL,
+    POOL_MEMORY,
+    GRAPH,
+    GRAPH_EXEC,
+    GRAPH_MEMORY,
+    PHYSICAL_MEMORY,
+    MAPPING,
+    RESERVATION,
+    GRAPH_NODE,
+    GREEN_CONTEXT,
+    ARRAY_MAPPING,
+    KIND_COUNT
 };
 
 struct object {
@@ -122,7 +142,9 @@ CUresult stream_use(CUstream handle, CUcontext *context, struct capture **captur
 CUgraph capture_graph(struct capture *capture);
 CUresult captures_allow_unsafe_call(void);
 CUresult captures_allow_synchronising(CUcontext context);
-static inline CUstream per_thread(CUstream stream) { return stream ? stream : CU_STREAM_PER_THREAD; }
+static inline CUstream per_thread(CUstream stream) {
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}
 
 /* pool.c */
 void pool_free(struct range *memory, bool in_stream_order);

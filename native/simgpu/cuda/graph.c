@@ -54,7 +54,9 @@ static void finish_graph(void *object) {
     }
 }
 
-CUgraph graph_create(void) { return object_create(sizeof(struct CUgraph_st), GRAPH, NULL, finish_graph); }
+CUgraph graph_create(void) {
+    return object_create(sizeof(struct CUgraph_st), GRAPH, NULL, finish_graph);
+}
 
 static void append(CUgraph graph, struct graph_memory *memory, bool frees) {
     CUgraphNode node = object_create(sizeof *node, GRAPH_NODE, NULL, NULL);
@@ -289,14 +291,16 @@ CUresult cuGraphInstantiateWithParams_ptsz(CUgraphExec *handle, CUgraph graph,
 
 CUresult cuDeviceGraphMemTrim(CUdevice device) {
     ENTER_FOOTPRINT(device);
-    uint64_t keep = smaller(round_up(footprint->live, state->pool_chunk_bytes), footprint->reserved);
+    uint64_t keep =
+        smaller(round_up(footprint->live, state->pool_chunk_bytes), footprint->reserved);
     refund(gpu, footprint->reserved - keep);
     footprint->reserved = keep;
     footprint->used = footprint->live;
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
+CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute,
+                                      void *value) {
     ENTER_FOOTPRINT(device);
     VALID(value && attribute <= CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH);
     const uint64_t values[] = {
@@ -309,11 +313,13 @@ CUresult cuDeviceGetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attr
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceSetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute, void *value) {
+CUresult cuDeviceSetGraphMemAttribute(CUdevice device, CUgraphMem_attribute attribute,
+                                      void *value) {
     ENTER_FOOTPRINT(device);
     VALID(value && *(uint64_t *)value == 0);
     if (attribute == CU_GRAPH_MEM_ATTR_USED_MEM_HIGH) footprint->used_high = footprint->used;
-    else if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH) footprint->reserved_high = footprint->reserved;
+    else if (attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH)
+        footprint->reserved_high = footprint->reserved;
     else return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;
 }

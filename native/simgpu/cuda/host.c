@@ -36,7 +36,8 @@ CUresult cuMemHostAlloc(void **memory, size_t size, UNUSED unsigned flags) {
 CUresult cuMemAllocHost_v2(void **memory, size_t size) { return cuMemHostAlloc(memory, size, 0); }
 
 CUresult cuMemFreeHost(void *memory) {
-    return remove_host_memory(HOST_MEMORY, memory, memory ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
+    return remove_host_memory(HOST_MEMORY, memory,
+                              memory ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS);
 }
 
 CUresult cuMemHostRegister_v2(void *memory, size_t size, UNUSED unsigned flags) {

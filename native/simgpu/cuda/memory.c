@@ -64,7 +64,8 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
     TRY(check_allocation(address, size));
     struct allocation pages = {0};
     TRY(take_pages(context, size, &pages));
-    struct allocation *made = object_create(sizeof *made, DEVICE_MEMORY, context, finish_allocation);
+    struct allocation *made =
+        object_create(sizeof *made, DEVICE_MEMORY, context, finish_allocation);
     made->charged = pages.charged;
     made->shared = pages.shared;
     range_take(&made->range, size, context->gpu);
@@ -89,7 +90,8 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags) {
     TRY(check_allocation(address, size));
     void *contents = map_host_memory(size);
     REQUIRE(contents, CUDA_ERROR_OUT_OF_MEMORY);
-    struct allocation *made = object_create(sizeof *made, DEVICE_MEMORY, context, finish_allocation);
+    struct allocation *made =
+        object_create(sizeof *made, DEVICE_MEMORY, context, finish_allocation);
     take_pages(context, size, made);
     made->managed = true;
     made->range.contents = contents;

@@ -71,7 +71,7 @@ nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t first, nvmlDevice_
                                                  nvmlGpuTopologyLevel_t *level) {
     ENTER_DEVICE(first);
     ENTER_DEVICE(second);
-    ANSWER(level, first == second                                    ? NVML_TOPOLOGY_INTERNAL
+    ANSWER(level, first == second                                     ? NVML_TOPOLOGY_INTERNAL
                   : card(first)->numa_node == card(second)->numa_node ? NVML_TOPOLOGY_NODE
                                                                       : NVML_TOPOLOGY_SYSTEM);
 }
@@ -97,7 +97,8 @@ nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t first, nvmlDevice_t second,
     VALID(link < NVML_NVLINK_MAX_LINKS);                                                           \
     REQUIRE(link < card(device)->link_count, NVML_ERROR_NOT_SUPPORTED)
 
-nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t *active) {
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,
+                                      nvmlEnableState_t *active) {
     ENTER_LINK(device, link);
     ANSWER(active, NVML_FEATURE_ENABLED);
 }

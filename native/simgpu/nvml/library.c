@@ -18,7 +18,8 @@ static bool fault_names(const struct fault *fault, const char *call) {
 static nvmlReturn_t injected_error(const char *call, int gpu) {
     TRY(state->nvml_error);
     for (const struct fault *fault = state->faults; fault < state->faults + MAX_FAULTS; fault++)
-        if (fault->code && (fault->gpu == EVERY_GPU || fault->gpu == gpu) && fault_names(fault, call))
+        if (fault->code && (fault->gpu == EVERY_GPU || fault->gpu == gpu) &&
+            fault_names(fault, call))
             return fault->code;
     return NVML_SUCCESS;
 }

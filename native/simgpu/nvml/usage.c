@@ -6,8 +6,11 @@
 static nvmlMemory_v2_t read_memory(nvmlDevice_t device) {
     uint64_t total = card(device)->memory_bytes, reserved = card(device)->reserved_bytes;
     uint64_t free_bytes = gpu_free_bytes(gpu_of(device));
-    return (nvmlMemory_v2_t){.version = nvmlMemory_v2, .total = total, .reserved = reserved,
-                             .free = free_bytes, .used = total - reserved - free_bytes};
+    return (nvmlMemory_v2_t){.version = nvmlMemory_v2,
+                             .total = total,
+                             .reserved = reserved,
+                             .free = free_bytes,
+                             .used = total - reserved - free_bytes};
 }
 
 /* The first version counts the driver's reserve as used. */
@@ -31,7 +34,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
 static uint64_t process_bytes(int gpu, uint32_t pid) {
     uint64_t bytes = 0;
     for (uint32_t holder = 0; holder < state->holder_count; holder++)
-        if (state->pids[holder] == pid && holder_is_alive(holder)) bytes += state->held[gpu][holder];
+        if (state->pids[holder] == pid && holder_is_alive(holder))
+            bytes += state->held[gpu][holder];
     return state->gpus[gpu].hides_process_memory ? 0 : bytes;
 }
 
@@ -46,7 +50,8 @@ static nvmlReturn_t list_processes(const char *call, nvmlDevice_t device, unsign
         uint32_t pid = state->pids[holder];
         if (!pid || !state->contexts[gpu][holder] || !holder_is_alive(holder)) continue;
         if (found < room) {
-            nvmlProcessInfo_t entry = {pid, process_bytes(gpu, pid), NO_MIG_INSTANCE, NO_MIG_INSTANCE};
+            nvmlProcessInfo_t entry = {pid, process_bytes(gpu, pid), NO_MIG_INSTANCE,
+                                       NO_MIG_INSTANCE};
             memcpy((char *)entries + found * entry_size, &entry, entry_size);
         }
         found++;
