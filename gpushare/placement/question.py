@@ -60,11 +60,11 @@ class Question:
         state = self.entry(node)
         return isinstance(state, NodeState) and self._search(state, self.caps).fits()
 
-    def plan(self, node: str) -> Plan | None:
+    def plan(self, node: str, preference: Preference | None = None) -> Plan | None:
         if isinstance(state := self.entry(node), Refusal):
             return None
         search = self._search(state, self.caps)
-        plan = search.plan(self._preference(node), linked=True)
+        plan = search.plan(preference or self.preference(node), linked=True)
         # A bounded search may succeed in one order only, and `fits` uses the plain one.
         return self._search(state, self.caps).plan() if search.gave_up else plan
 
@@ -106,7 +106,7 @@ class Question:
     def _search(self, state: NodeState, caps: Sequence[Cap]) -> Search:
         return Search(state, self._containers, caps, self._ledger.settings, self.effort)
 
-    def _preference(self, node: str) -> Preference:
+    def preference(self, node: str) -> Preference:
         """How the policy orders that node's cards."""
         request, table = self._pod.request, self._ledger.table
         if request and request.placement == "spread":

@@ -8,6 +8,8 @@ from enum import StrEnum
 class Cause(StrEnum):
     REQUEST = "request"
     QUOTA = "quota"
+    # The cap of a Volcano Queue.
+    QUEUE = "queue"
     POOL = "pool"
     MODEL = "model"
     # The node's cards are too small or too few, even when empty.
