@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checks.h"
 #include "state.h"
 
 /* Declares every version of every call under its real name, and exports just those. */
@@ -13,17 +14,7 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
-#define UNUSED __attribute__((unused))
-#define REQUIRE(condition, error)                                                                  \
-    do {                                                                                           \
-        if (!(condition)) return error;                                                            \
-    } while (0)
 #define VALID(condition) REQUIRE(condition, CUDA_ERROR_INVALID_VALUE)
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        CUresult result_ = (call);                                                                 \
-        if (result_ != CUDA_SUCCESS) return result_;                                               \
-    } while (0)
 
 /* Holds the lock until the function returns, and fails before cuInit. */
 #define ENTER()                                                                                    \

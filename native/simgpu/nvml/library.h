@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checks.h"
 #include "state.h"
 
 /* Declares every version of every call under its real name, and exports just those. */
@@ -13,17 +14,7 @@
 #include <nvml.h>
 #pragma GCC visibility pop
 
-#define UNUSED __attribute__((unused))
-#define REQUIRE(condition, error)                                                                  \
-    do {                                                                                           \
-        if (!(condition)) return error;                                                            \
-    } while (0)
 #define VALID(condition) REQUIRE(condition, NVML_ERROR_INVALID_ARGUMENT)
-#define TRY(call)                                                                                  \
-    do {                                                                                           \
-        nvmlReturn_t result_ = (call);                                                             \
-        if (result_ != NVML_SUCCESS) return result_;                                               \
-    } while (0)
 
 /* Each call starts with one of these, which fail as the machine's faults say. */
 #define ENTER() TRY(check_call(__func__, EVERY_GPU))
