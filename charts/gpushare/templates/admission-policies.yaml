@@ -145,6 +145,11 @@ spec:
   matchConditions:
     - name: not-our-scheduler
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpushare-scheduler'
+    {{- if (.Values.volcano).enabled }}
+    # The webhook gpushare-volcano fails closed, and has written these annotations itself.
+    - name: not-granted-by-the-webhook
+      expression: {{ printf "!(request.?subResource.orValue('') == 'binding' && %s)" (include "gpushare.cel.hasRequest" "object") | quote }}
+    {{- end }}
   validations:
     - expression: |-
         !{{ include "gpushare.cel.annotations" "object" }}.exists(k,
