@@ -27,6 +27,8 @@ PLACEMENT = "placement"
 OUR_KEY = re.compile(r"(^|[.])gpu[-_]?share([.]io)?/", re.IGNORECASE)
 
 _MOST_GPUS = 1024
+# Keys for containers that other webhooks have yet to add.
+_MOST_AWAITED = 50
 _OTHER_WORDS = {"gpu": COUNT, "gpus": COUNT, "vram": MEMORY, "gpu-type": MODEL, "rdma": BANDWIDTH}
 
 
@@ -96,6 +98,8 @@ def read_annotations(pod: Json, findings: Findings) -> dict[str, dict[str, Typed
     containers = [container.name for container in user_containers(pod)]
     found: dict[str, dict[str, Typed]] = {}
     for key in typed_keys(pod):
+        if findings.plenty:
+            break
         path, text = annotation_path(key), annotations_of(pod)[key]
         with findings.reading(path):
             named, word = _split_key(key)
@@ -104,7 +108,8 @@ def read_annotations(pod: Json, findings: Findings) -> dict[str, dict[str, Typed
             if name and name not in containers:
                 where = path if named else annotation_path(DEFAULT_CONTAINER)
                 unknown = Finding(where, _no_such_container(name, containers))
-                (findings.unknown_containers if named else findings.faults).append(unknown)
+                may_come = named and len(findings.unknown_containers) < _MOST_AWAITED
+                (findings.unknown_containers if may_come else findings.faults).append(unknown)
                 continue
             other = found.setdefault(name, {}).setdefault(word, typed)
             if other.value != typed.value:

@@ -60,8 +60,7 @@ def _gpus(
     """How many GPUs, and how much of each."""
     memory, counted = annotated.get(MEMORY), annotated.get(COUNT)
     count = counted.value if counted else 1
-    # A limit of zero beside a count is what a LimitRange leaves; it says nothing of the size.
-    source = memory or (limit if limit and limit.value else None)
+    source = memory or limit
     if source is None:
         return (count, Share(100.0)) if counted and count else (0, None)
     if counted and bool(count) != bool(source.value):

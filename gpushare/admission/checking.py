@@ -13,6 +13,7 @@ from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.shapes import METADATA, POD, check_shape
 from gpushare.admission.workloads import (
     group_and_kind,
+    kind_meant,
     template_path,
     templates_of,
     warn_of_misplaced_annotations,
@@ -72,6 +73,8 @@ def _check_object(resource: Any, place: str, settings: AdmissionSettings) -> Che
     group, checked.kind = group_and_kind(resource)
     if group == names.DOMAIN or checked.kind in POLICY_SPECS:
         _check_our_kind(resource, settings, findings)
+    elif meant := kind_meant(resource):
+        findings.refuse("kind", f"did you mean {meant}?")
     elif template_path(resource) is None:
         _check_foreign_kind(resource, settings, checked)
     else:

@@ -11,6 +11,7 @@ from gpushare.model.errors import InvalidValueError
 Json = dict[str, Any]
 
 _MOST_SHOWN = 10
+_MOST_SOUGHT = 50
 _LONGEST_TEXT = 600
 
 
@@ -33,6 +34,11 @@ class Findings:
     warnings: list[Finding] = field(default_factory=list)
     # Faults unless another webhook adds the container that they name.
     unknown_containers: list[Finding] = field(default_factory=list)
+
+    @property
+    def plenty(self) -> bool:
+        """Enough to refuse with. Suggesting a mend for thousands of keys would take seconds."""
+        return len(self.faults) >= _MOST_SOUGHT
 
     def refuse(self, path: str, message: str) -> None:
         self.faults.append(Finding(path, message))

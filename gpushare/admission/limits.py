@@ -14,6 +14,7 @@ from gpushare.model.request import ContainerRequest, Request
 from gpushare.model.sizes import MIB, parse_bandwidth, parse_size
 
 _SET_BY_LIMIT_RANGE = "kubernetes.io/limit-ranger"
+_ANNOTATIONS_FOR = {names.GPU_MEMORY: (MEMORY, COUNT), names.RDMA_GBPS: (BANDWIDTH,)}
 
 
 def read_limits(
@@ -27,6 +28,8 @@ def read_limits(
     found: dict[str, Typed] = {}
     for section in ("limits", "requests"):
         for name, quantity in container.resources(section).items():
+            if findings.plenty:
+                break
             path = f"{container.path}.resources.{section}[{name}]"
             if not OUR_KEY.search(name) or _gives_way(pod, container, name, annotated):
                 continue
@@ -82,13 +85,13 @@ def _gives_way(pod: Json, container: Container, name: str, annotated: dict[str, 
     if name == names.GPU_MEMORY_BLOCKS:
         # `kubectl debug --copy-to` drops the annotations and keeps the init container.
         return names.REQUEST in annotations_of(pod) or injector_of(pod) is not None
+    if not annotated.keys() & _ANNOTATIONS_FOR.get(name, ()):
+        return False
     before = _earlier_request(pod, container.name)
-    if name == names.GPU_MEMORY:
-        whole = COUNT in annotated and before is not None and before.gpu_percent is not None
-        replaced = MEMORY in annotated or whole
-    else:
-        replaced = name == names.RDMA_GBPS and BANDWIDTH in annotated
-    return replaced and (_we_wrote(container, name, before) or _is_default(pod, container, name))
+    if name == names.GPU_MEMORY and MEMORY not in annotated and before and before.gpu_memory_mib:
+        # Beside a count alone, the limit is the only record of the size.
+        return False
+    return _we_wrote(container, name, before) or _is_default(pod, container, name)
 
 
 def _earlier_request(pod: Json, container: str) -> ContainerRequest | None:

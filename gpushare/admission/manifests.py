@@ -1,6 +1,7 @@
 """Reads the documents of a manifest file, in the forms that kubectl takes."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ MOST_BYTES = 32 << 20
 MOST_DEPTH = 100
 # What aliases may add to one document.
 _MOST_REPEATED_NODES = 500_000
+_PASTED = {r"^ *\t": "a tab as indentation", "\u00a0": "a no-break space", "^```": "a code fence"}
 
 
 def read_documents(content: bytes) -> Iterator[Any]:
@@ -31,11 +33,22 @@ def read_documents(content: bytes) -> Iterator[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise InvalidValueError(f"{place}not valid YAML or JSON: {error.problem}") from None
+        cause = f"{error.problem}{_pasting_hint(text, mark.line + 1) if mark else ''}"
+        raise InvalidValueError(f"{place}not valid YAML or JSON: {cause}") from None
     except InvalidValueError:
         raise
     except (yaml.YAMLError, ValueError, LookupError) as error:
         raise InvalidValueError(f"not valid YAML or JSON: {' '.join(str(error).split())}") from None
+
+
+def _pasting_hint(text: str, last_line: int) -> str:
+    """The parser's own message does not name what a web page or an editor slipped in."""
+    lines = text.split("\n")[:last_line]
+    for number in range(len(lines), max(0, len(lines) - 2), -1):
+        for pattern, what in _PASTED.items():
+            if re.search(pattern, lines[number - 1]):
+                return f" (line {number} has {what})"
+    return ""
 
 
 def _as_json(text: str) -> list[Any]:

@@ -61,13 +61,13 @@ def mutate(original: Json, settings: AdmissionSettings, capacity: Capacity | Non
         return Mutation(pod, None, findings)
 
     # 3. Hold each container to what it will be granted.
-    hooked = [c for c in user_containers(pod) if c.name in asking and asking[c.name].hooked]
+    hooked = {c.name: c for c in user_containers(pod) if c.name in asking and asking[c.name].hooked}
     for container in user_containers(pod):
-        refuse_tampering(container, container in hooked, findings)
+        refuse_tampering(container, container.name in hooked, findings)
         show_granted_gpus(container, asking.get(container.name), settings, findings)
         _warn_if_privileged(container, findings)
     if hooked:
-        add_hook(pod, hooked, injector_of(original) or {}, settings)
+        add_hook(pod, list(hooked.values()), injector_of(original) or {}, settings)
 
     # 4. Send it to a scheduler, with the request.
     steer(pod, request, settings, findings)

@@ -16,10 +16,12 @@ class Container:
     name: str
     kind: Kind
     json: Json
+    ephemeral: bool = False
 
     @property
     def path(self) -> str:
-        return f"spec.{'containers' if self.kind == 'app' else 'initContainers'}[{self.name}]"
+        section = "containers" if self.kind == "app" else "initContainers"
+        return f"spec.{'ephemeralContainers' if self.ephemeral else section}[{self.name}]"
 
     def resources(self, section: str) -> Json:
         """Its ``limits`` or ``requests``."""

@@ -60,7 +60,8 @@ def hide_gpus_from_debuggers(pod: Json, before: Json, findings: Findings) -> Non
     known = {container["name"] for container in before["spec"].get("ephemeralContainers") or ()}
     for container in pod["spec"].get("ephemeralContainers") or ():
         if container["name"] not in known:
-            _set_variables(Container(container["name"], "app", container), [NO_GPUS], findings)
+            debugger = Container(container["name"], "app", container, ephemeral=True)
+            _set_variables(debugger, [NO_GPUS], findings)
 
 
 def forget_grant_variables(container: Container) -> None:

@@ -32,6 +32,13 @@ def template_path(resource: Json) -> str | None:
     return _TEMPLATE_PATHS.get(group_and_kind(resource))
 
 
+def kind_meant(resource: Json) -> str | None:
+    """The workload kind that it names in the wrong case, if it does."""
+    group, typed = group_and_kind(resource)
+    alike = (kind for g, kind in _TEMPLATE_PATHS if g == group and kind.lower() == typed.lower())
+    return next((kind for kind in alike if kind != typed), None)
+
+
 def templates_of(resource: Json) -> list[tuple[str, Any]]:
     """Each with its path. One that is missing is None."""
     path = template_path(resource)

@@ -254,6 +254,15 @@ def test_containers_and_requests_of_other_webhooks_are_served_or_refused(namespa
         assert sizes(admitted(namespace, both)) == {"proxy": 1024, "main": 4096}
 
 
+def test_the_policies_pass_the_api_servers_type_check(cluster):
+    def checked():
+        policies = cluster.api.list("ValidatingAdmissionPolicy")
+        return all("typeChecking" in policy["status"] for policy in policies) and policies
+
+    for policy in wait_for(checked, "the type check"):
+        assert policy["status"]["typeChecking"] == {}, policy["metadata"]["name"]
+
+
 def test_a_grant_that_a_new_pod_brings_is_dropped(shared):
     forged = {names.GRANT: "{}", names.REQUEST: "{}", names.DEVICES_PREFIX + "main": "all"}
     assert "annotations" not in admitted(shared, pod("p", annotations=forged))["metadata"]

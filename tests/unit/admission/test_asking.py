@@ -60,6 +60,7 @@ def test_a_request_is_read_from_annotations_and_limits(annotations, limits, expe
         (ask(gpu_count="0.5"), {}, "For part of a GPU, set gpu-memory"),
         (ask(gpu_count="2", gpu_memory="0"), {}, "contradicts gpu-count"),
         (ask(gpu_count="0", gpu_memory="4Gi"), {}, "contradicts gpu-count"),
+        (ask(gpu_count="2"), {GPU_MEMORY: "0"}, "contradicts gpu-count"),
         (ask(gpu_model="A100"), {}, 'container "main" asks for no GPU'),
         (ask(gpu_count="1", gpu_model="A100|H100"), {}, "separate them by commas"),
         (ask(gpu_count="1", placement="binpack"), {}, "write pack or spread"),
@@ -90,9 +91,11 @@ def test_all_mistakes_are_shown_at_once():
     assert all(part in refusal for part in ("8Gi?", "not a bandwidth", 'no container "y"'))
 
 
-def test_a_flood_of_mistakes_gets_a_short_answer():
-    refusal = review(pod({f"gpushare.io/{n}": "1" for n in range(500)})).refusal
-    assert refusal.endswith("and 490 more")
+@pytest.mark.parametrize("key", ["gpushare.io/{}", "c{}.gpushare.io/gpu-count"])
+def test_a_flood_of_mistakes_gets_a_short_answer(key):
+    refusal = review(pod({key.format(n): "1" for n in range(5000)})).refusal
+    assert refusal.endswith(" more")
+    assert len(refusal) < 2000
 
 
 def test_a_label_is_not_taken_for_a_request():
@@ -143,10 +146,13 @@ def test_the_smallest_size_follows_the_configured_overhead():
 
 
 @pytest.mark.parametrize("default", ["0", "2Gi"])
-def test_an_annotation_beats_the_default_of_a_limit_range(default):
+@pytest.mark.parametrize(
+    ("asked", "total"), [(ask(gpu_memory="4Gi"), "4Gi"), (ask(gpu_count="1"), "15000Mi")]
+)
+def test_an_annotation_beats_the_default_of_a_limit_range(default, asked, total):
     note = f"LimitRanger plugin set: cpu, {GPU_MEMORY} limit for container main"
-    annotations = ask(gpu_memory="4Gi") | {"kubernetes.io/limit-ranger": note}
-    assert review(limited(annotations, {GPU_MEMORY: default})).limits()[GPU_MEMORY] == "4Gi"
+    annotations = asked | {"kubernetes.io/limit-ranger": note}
+    assert review(limited(annotations, {GPU_MEMORY: default})).limits()[GPU_MEMORY] == total
 
 
 @pytest.mark.parametrize(
