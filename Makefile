@@ -14,8 +14,10 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/python demo/demo.py
 
-# The images come first, so that their progress shows and no test's time limit covers it.
+# Installing comes first, so that its progress shows and no test's time limit covers it.
 test: images
+	@$(BIN)/python -m tests.prerequisites
+	@$(BIN)/python -m tests.native.prerequisites
 	$(BIN)/python -m pytest tests --ignore tests/gpu $(PYTEST_ARGS)
 
 test-gpu: setup

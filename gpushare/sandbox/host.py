@@ -1,5 +1,6 @@
 """Checks that this machine can run a sandbox, and installs the system packages that it lacks."""
 
+import glob
 import os
 import platform
 import shutil
@@ -11,7 +12,6 @@ from gpushare.sandbox.commands import SandboxError, run, step
 
 CNI_FOLDER = Path("/usr/lib/cni")
 
-# Each Debian package, with a program or file that shows it is there.
 PACKAGES = {
     "buildah": "buildah",
     "containerd": "containerd",
@@ -40,11 +40,7 @@ def require_root() -> None:
 
 def prepare() -> None:
     require_root()
-    if _missing_packages():
-        with cache.locked("packages"):
-            _install(_missing_packages())
-    if missing := _missing_packages():
-        raise SandboxError(f"installed but not found: {_listed(missing)}; is /usr/sbin on PATH?")
+    ensure_packages(PACKAGES)
     try:
         run(["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "true"])
     except SandboxError as error:
@@ -53,21 +49,31 @@ def prepare() -> None:
         ) from None
 
 
-def _missing_packages() -> list[str]:
-    return [
-        package
-        for package, proof in PACKAGES.items()
-        if not (os.path.exists(proof) if os.path.isabs(proof) else shutil.which(proof))
-    ]
-
-
-def _listed(packages: list[str]) -> str:
-    return ", ".join(f"{package} ({PACKAGES[package]})" for package in packages)
-
-
-def _install(packages: list[str]) -> None:
-    if not packages:
+def ensure_packages(packages: dict[str, str]) -> None:
+    """Takes each Debian package with a program, or a file pattern, that shows it is there."""
+    if not _missing(packages):
         return
+    require_root()
+    with cache.locked("packages"):
+        if missing := _missing(packages):
+            _install(missing)
+    if missing := _missing(packages):
+        raise SandboxError(f"installed but not found: {_listed(missing)}; is /usr/sbin on PATH?")
+
+
+def _missing(packages: dict[str, str]) -> dict[str, str]:
+    return {
+        package: proof
+        for package, proof in packages.items()
+        if not (glob.glob(proof) if os.path.isabs(proof) else shutil.which(proof))
+    }
+
+
+def _listed(packages: dict[str, str]) -> str:
+    return ", ".join(f"{package} ({proof})" for package, proof in packages.items())
+
+
+def _install(packages: dict[str, str]) -> None:
     if not shutil.which("apt-get"):
         raise SandboxError(f"there is no apt-get to install what is missing: {_listed(packages)}")
     with step(f"Installing {', '.join(packages)} with apt-get"):

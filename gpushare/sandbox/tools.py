@@ -39,23 +39,24 @@ def kubernetes(program: str) -> Path:
     """``kubectl``, ``kubelet``, ``kube-apiserver`` and so on."""
     version = kubernetes_version()
     specs = [f"kubernetes-{part}={version}" for part in ("server", "node", "client")]
-    return _installed(f"kubernetes-{version}", specs) / program
+    return conda_prefix(f"kubernetes-{version}", specs) / "bin" / program
 
 
 def etcd() -> Path:
-    return _installed("etcd-3", ["etcd=3"]) / "etcd"
+    return conda_prefix("etcd-3", ["etcd=3"]) / "bin/etcd"
 
 
 def helm(major: int = 4) -> Path:
-    return _installed(f"helm-{major}", [f"kubernetes-helm={major}"]) / "helm"
+    return conda_prefix(f"helm-{major}", [f"kubernetes-helm={major}"]) / "bin/helm"
 
 
 def prometheus(program: str = "prometheus") -> Path:
     """``prometheus`` or ``promtool``."""
-    return _installed("prometheus", ["prometheus"]) / program
+    return conda_prefix("prometheus", ["prometheus"]) / "bin" / program
 
 
-def _installed(name: str, specs: list[str]) -> Path:
+def conda_prefix(name: str, specs: list[str]) -> Path:
+    """The folder that holds these packages. Other specs need another name."""
     prefix = cache.CACHE / "tools" / name
     complete = prefix / ".complete"
     if not complete.exists():
@@ -65,7 +66,7 @@ def _installed(name: str, specs: list[str]) -> Path:
                     shutil.rmtree(prefix, ignore_errors=True)
                     _create(prefix, specs)
                 complete.touch()
-    return prefix / "bin"
+    return prefix
 
 
 def _create(prefix: Path, specs: list[str]) -> None:
