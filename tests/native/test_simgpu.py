@@ -109,6 +109,23 @@ BEHAVIOURS = {
         assert cu.cuCtxSynchronize()[0] == E.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
         assert cu.cuStreamEndCapture(stream)[0] == E.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
     """,
+    "memory nodes count in a moved child graph and after an update": """
+        def captured(size):
+            ok(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode(0)))
+            ok(cu.cuMemFreeAsync(ok(cu.cuMemAllocAsync(size, stream)), stream))
+            return ok(cu.cuStreamEndCapture(stream))
+        parent, child = ok(cu.cuGraphCreate(0)), captured(32 * MIB)
+        assert cu.cuGraphAddChildGraphNode(parent, None, 0, child)[0] != E.CUDA_SUCCESS
+        node = cu.CUgraphNodeParams()
+        node.type, node.graph.graph = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_GRAPH, child
+        node.graph.ownership = cu.CUgraphChildGraphNodeOwnership(1)
+        ok(cu.cuGraphAddNode(parent, None, None, 0, node))
+        graph = ok(cu.cuGraphInstantiate(parent, 0))
+        ok(cu.cuGraphDestroy(parent)), ok(cu.cuGraphLaunch(graph, stream))
+        assert used() == 32
+        ok(cu.cuGraphExecUpdate(graph, captured(96 * MIB))), ok(cu.cuGraphLaunch(graph, stream))
+        assert used() == 96
+    """,
     "100,000 allocations are freed in any order": """
         for address in {int(ok(cu.cuMemAlloc(4096))) for _ in range(100_000)}:
             ok(cu.cuMemFree(address))
