@@ -1,5 +1,6 @@
 """One node, and what the pods that are bound or reserved there hold."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,6 +45,7 @@ class NodeState:
     held_whole: dict[str, int] = field(default_factory=dict)
     used_gbps: dict[str, int] = field(default_factory=dict)
     _cards: list[Card] | None = field(default=None, init=False, repr=False, compare=False)
+    _hardware: str | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -52,6 +54,15 @@ class NodeState:
     @property
     def nics(self) -> tuple[Nic, ...]:
         return self.facts.inventory.nics if self.facts.inventory else ()
+
+    @property
+    def hardware(self) -> str:
+        """Equal for nodes that would hold the same pods if both were empty."""
+        if self._hardware is None:
+            gpus = [(g.model, g.memory_mib, g.outside_mib, not g.unavailable) for g in self.gpus]
+            nics = [(nic.gbps, not nic.unavailable) for nic in self.nics]
+            self._hardware = sys.intern(repr((gpus, nics)))
+        return self._hardware
 
     @property
     def free_cpu_milli(self) -> int:
@@ -97,7 +108,8 @@ class NodeState:
         return {nic: gbps for nic, gbps in free if gbps > 0}
 
     def describe(self, facts: NodeFacts, pools: frozenset[str]) -> None:
-        self.facts, self.pools, self._cards = facts, pools, None
+        self.facts, self.pools = facts, pools
+        self._cards = self._hardware = None
 
     def count(self, pod: PodFacts, grant: Grant | None, sign: int) -> None:
         """Adds a pod with a sign of 1, and takes it away with -1. Only the ledger calls this."""

@@ -33,6 +33,7 @@ class Question:
         self._pod = pod
         self._containers = pod.request.containers if pod.request else ()
         self._pools = PoolAccess(ledger, pod.namespace)
+        self._shortages: dict[str, Shortage] = {}
         self.effort = Effort()
         self.caps: Sequence[Cap] = ()
         # Set when no node will do.
@@ -71,15 +72,17 @@ class Question:
     def refusal(self, node: str) -> Refusal | None:
         if isinstance(state := self.entry(node), Refusal):
             return state
-        shortage = Shortage(state, self._containers, self._ledger.settings)
-        if refusal := shortage.evident(self.caps):
+        if (shortage := self._shortages.get(state.hardware)) is None:
+            shortage = Shortage(state, self._containers, self.caps, self._ledger.settings)
+            self._shortages[state.hardware] = shortage
+        if refusal := shortage.evident(state):
             return refusal
         search = self._search(state, self.caps)
         if search.fits():
             return None
         if self.caps and (plan := self._search(state, ()).plan()):
             refusal = quota_refusal(self.caps, Usage.of(Grant(ANY_TIME, plan)))
-        return refusal or shortage.together(search.gave_up)
+        return refusal or shortage.together(state, search.gave_up)
 
     def candidates(self, names: Sequence[str]) -> Iterator[str]:
         """The nodes that may fit, best first."""

@@ -1,6 +1,7 @@
 """Says why a pod that was found not to fit a node does not. What cannot change comes first."""
 
 from collections.abc import Iterator, Sequence
+from operator import sub
 
 from gpushare.model.inventory import Gpu
 from gpushare.model.lifetime import peak_use
@@ -14,31 +15,58 @@ from gpushare.placement.settings import PlacementSettings
 
 
 class Shortage:
+    """Serves every node with the same `hardware`, so that most of the work is done once."""
+
     def __init__(
-        self, state: NodeState, containers: Sequence[ContainerRequest], settings: PlacementSettings
+        self,
+        state: NodeState,
+        containers: Sequence[ContainerRequest],
+        caps: Sequence[Cap],
+        settings: PlacementSettings,
     ) -> None:
-        self._state = state
+        self._gpus, self._nics = state.gpus, state.nics
         self._settings = settings
         self._gbps = total_gbps(containers)
         # For each GPU container, what it needs on each card that could ever take it.
         self._needs = [
-            (c, [(g, n) for g in state.gpus if (n := need_on(c, g.model, g.memory_mib, settings))])
+            (c, [(g, n) for g in self._gpus if (n := need_on(c, g.model, g.memory_mib, settings))])
             for c in containers
             if c.gpu_count
         ]
+        self._whatever_is_free = next(self._lasting_reasons(caps), None)
+        # The same by position among a node's healthy cards, with the least that would do.
+        healthy = {gpu.uuid: n for n, gpu in enumerate(g for g in self._gpus if not g.unavailable)}
+        self._wants = [
+            (
+                c,
+                [
+                    (healthy[g.uuid], n, max(1, n - tolerated_mib(c, g)))
+                    for g, n in needs
+                    if g.uuid in healthy
+                ],
+            )
+            for c, needs in self._needs
+        ]
 
-    def evident(self, caps: Sequence[Cap]) -> Refusal | None:
+    def evident(self, state: NodeState) -> Refusal | None:
         """Any reason that holds whichever cards are chosen."""
-        return next(self._reasons(caps), None)
+        if self._whatever_is_free:
+            return self._whatever_is_free
+        for container, wants in self._wants:
+            if refusal := self._room(state, container, wants):
+                return refusal
+        if self._gbps and self._gbps > (free := sum(state.open_nics().values())):
+            return self._rdma("free", free, Cause.RDMA, resolvable=True)
+        return None
 
-    def together(self, gave_up: bool) -> Refusal:
+    def together(self, state: NodeState, gave_up: bool) -> Refusal:
         """The reason when each container would fit by itself."""
         wanted = " + ".join(_amount(c, counted=True) for c, _ in self._needs[:8])
         topic = f"this pod's {wanted}{' + ...' * (len(self._needs) > 8)}"
         if gave_up:
             return Refusal(Cause.FRAGMENTATION, f"no way was found to fit {topic} together", True)
         need = self._least(None)
-        free = sum(c.free_mib for c in self._state.open_cards(self._settings.max_pods_per_gpu))
+        free = sum(c.free_mib for c in state.open_cards(self._settings.max_pods_per_gpu))
         if free >= need:
             return Refusal(
                 Cause.FRAGMENTATION, f"free GPU memory is too split up for {topic}", True
@@ -52,7 +80,7 @@ class Shortage:
             resolvable=True,
         )
 
-    def _reasons(self, caps: Sequence[Cap]) -> Iterator[Refusal]:
+    def _lasting_reasons(self, caps: Sequence[Cap]) -> Iterator[Refusal]:
         for container, needs in self._needs:
             if len(needs) < container.gpu_count:
                 yield self._hardware(container, len(needs))
@@ -63,10 +91,6 @@ class Shortage:
         for cap in caps:
             if (need := self._gbps if cap.rdma else self._least(cap)) > cap.left:
                 yield cap.refusal(need)
-        for container, needs in self._needs:
-            yield from self._room(container, [(g, n) for g, n in needs if not g.unavailable])
-        if self._gbps > (free := sum(self._state.open_nics().values())):
-            yield self._rdma("free", free, Cause.RDMA, resolvable=True)
 
     def _least(self, cap: Cap | None) -> int:
         """A lower bound on the MiB that the pod books, in all or under one cap."""
@@ -81,10 +105,10 @@ class Shortage:
         return peak_use((c.kind, {0: least(c, needs)}) for c, needs in self._needs).get(0, 0)
 
     def _hardware(self, container: ContainerRequest, usable: int) -> Refusal:
-        if not self._state.gpus:
+        if not self._gpus:
             return Refusal(Cause.MODEL if container.gpu_models else Cause.SIZE, "no GPUs")
         models = " or ".join(container.gpu_models)
-        sizes = [gpu.memory_mib for gpu in self._state.gpus if container.allows(gpu.model)]
+        sizes = [gpu.memory_mib for gpu in self._gpus if container.allows(gpu.model)]
         gpu = f"{models} GPU".strip()
         if not sizes:
             return Refusal(Cause.MODEL, f"no {gpu}")
@@ -103,7 +127,7 @@ class Shortage:
         return falls_short(Cause.SIZE, topic, figures, -max(sizes), resolvable=False)
 
     def _nic_hardware(self) -> Iterator[Refusal]:
-        nics = self._state.nics
+        nics = self._nics
         if not nics:
             yield Refusal(Cause.RDMA, "no RDMA NICs")
         healthy = sum(nic.gbps for nic in nics if not nic.unavailable)
@@ -136,36 +160,36 @@ class Shortage:
             figures = f"at least {format_size(short)} short"
             yield falls_short(Cause.MEMORY, topic, figures, short, resolvable=False)
 
-    def _room(self, container: ContainerRequest, needs: list[tuple[Gpu, int]]) -> Iterator[Refusal]:
-        state, count, most_pods = self._state, container.gpu_count, self._settings.max_pods_per_gpu
-        cards = {card.gpu.uuid: card for card in state.open_cards(0)}
-        rooms = [(need, cards[gpu.uuid]) for gpu, need in needs]
+    def _room(
+        self, state: NodeState, container: ContainerRequest, wants: list[tuple[int, int, int]]
+    ) -> Refusal | None:
+        count, most_pods = container.gpu_count, self._settings.max_pods_per_gpu
+        cards, shared = state.open_cards(0), container.hooked
         fitting = [
-            card.gpu.uuid
-            for need, card in rooms
-            if need - tolerated_mib(container, card.gpu) <= card.free_mib
-            and card.free_mib > 0
-            and (container.hooked or card.empty)
+            cards[n].gpu.uuid
+            for n, _, least in wants
+            if least <= cards[n].free_mib and (shared or cards[n].empty)
         ]
         if len(fitting) >= count:
             if most_pods and sum(state.pods_on_gpu.get(u, 0) < most_pods for u in fitting) < count:
                 message = f"GPUs with room already have the most pods allowed on one ({most_pods})"
-                yield Refusal(Cause.POD_LIMIT, message, True)
-            return
-        split = sum(card.free_mib for _, card in rooms) >= sum(sorted(n for n, _ in rooms)[:count])
+                return Refusal(Cause.POD_LIMIT, message, True)
+            return None
+        needs, frees = [need for _, need, _ in wants], [cards[n].free_mib for n, _, _ in wants]
+        split = sum(frees) >= sum(sorted(needs)[:count])
         short = count - len(fitting)
         if count > 1:
             what = f"have {_amount(container)} free" if container.hooked else "are empty"
             topic, figures = f"fewer than {count} GPUs {what}", f"at most {len(fitting)}"
         else:
-            short, free = min((need - card.free_mib, card.free_mib) for need, card in rooms)
+            short, free = min(zip(map(sub, needs, frees), frees, strict=True))
             what = f"has {_amount(container)} free" if container.hooked else "is empty"
             topic, figures = f"no GPU {what}", f"at least {format_size(short)} short"
             if container.gpu_memory_mib:
                 figures = f"at most {format_size(free)}, {format_size(short)} short"
         topic += ", though the node has that much in pieces" if split else ""
         cause = Cause.FRAGMENTATION if split else Cause.MEMORY
-        yield falls_short(cause, topic, figures, short, resolvable=True)
+        return falls_short(cause, topic, figures, short, resolvable=True)
 
 
 def _amount(container: ContainerRequest, counted: bool = False) -> str:

@@ -1,6 +1,5 @@
 """The cheapest set of pods whose eviction covers some shortfalls."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from gpushare.model.pod import PodFacts
 from gpushare.model.selector import Selector
+from gpushare.placement.tally import tally
 
 Amounts = Mapping[Hashable, int]
 
@@ -41,7 +41,7 @@ class Harm(NamedTuple):
 
 
 def harm(victims: Iterable[Victim]) -> Harm:
-    disrupted: Counter[int] = Counter()
+    disrupted: dict[int, int] = {}
     priorities, violations, awaited = [], 0, 0
     for victim in victims:
         if victim.pod.terminating:
@@ -49,7 +49,8 @@ def harm(victims: Iterable[Victim]) -> Harm:
             continue
         priorities.append(victim.pod.priority)
         if victim.budgets:
-            disrupted.update(budget for budget, _ in victim.budgets)
+            for budget, _ in victim.budgets:
+                tally(disrupted, budget, 1)
             violations += any(disrupted[budget] > allowed for budget, allowed in victim.budgets)
     highest = max(priorities, default=LOWEST_PRIORITY)
     return Harm(violations, highest, len(priorities), sum(priorities), awaited)

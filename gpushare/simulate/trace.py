@@ -15,9 +15,10 @@ from gpushare.model.request import model_words
 WHOLE_GPU = 1000
 _MOST_GPUS = 1024
 _MOST = 1 << 40
+_MOST_TITLE_LINES = 20
 _DELIMITERS = ",;\t"
 # A point before exactly three digits is left out: it may separate thousands.
-_NUMBER = re.compile(r"\+?\d{1,20}(\.(\d{0,2}|\d{4,20}))?([eE]\+?\d{1,2})?", re.ASCII)
+_NUMBER = re.compile(r"\+?\d{1,20}(\.(?!\d{3}$)\d{0,20})?([eE]\+?\d{1,2})?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([, ]\d{3})+", re.ASCII)
 
 
@@ -104,17 +105,18 @@ class _Row:
 
 def _rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[_Row]:
     """The first column is a name, which must be there and unique."""
-    header: list[str] = []
+    lines = io.StringIO(_text(path), newline="").readlines()
+    start, delimiter, header = _find_header(lines, columns)
+    where = f"{path}, line {start + 1}"
+    if not any(line.strip() for line in lines):
+        raise InvalidValueError(f"{path} is empty: it needs the header {','.join(columns)}")
+    if missing := [column for column in columns if column not in header]:
+        raise InvalidValueError(f"{where}: the header lacks {', '.join(missing)}")
+    if twice := [column for column in (*columns, *optional) if header.count(column) > 1]:
+        raise InvalidValueError(f"{where}: the header has {', '.join(twice)} twice")
     lines_by_name: dict[str, int] = {}
-    for line, cells, delimiter in _records(path):
+    for line, cells in _records(path, lines, start + 1, delimiter):
         where = f"{path}, line {line}"
-        if not header:
-            header = [cell.lower() for cell in cells]
-            if missing := [column for column in columns if column not in header]:
-                raise InvalidValueError(f"{where}: the header lacks {', '.join(missing)}")
-            if twice := [column for column in (*columns, *optional) if header.count(column) > 1]:
-                raise InvalidValueError(f"{where}: the header has {', '.join(twice)} twice")
-            continue
         row = _Row(where, dict(zip(header, cells, strict=False)), delimiter == ";")
         if any(cells[len(header) :]):
             raise row.fault(f"{len(cells)} cells, but the header has {len(header)}")
@@ -123,25 +125,35 @@ def _rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> I
         if lines_by_name.setdefault(name, line) != line:
             raise row.fault(f"{name[:80]!r} is already on line {lines_by_name[name]}")
         yield row
-    if not header:
-        raise InvalidValueError(f"{path} is empty: it needs the header {','.join(columns)}")
 
 
-def _records(path: Path) -> Iterator[tuple[int, list[str], str]]:
-    """Each row that is not blank, with the line that it starts on."""
-    lines = io.StringIO(_text(path), newline="").readlines()
-    position, first = next(((n, text) for n, text in enumerate(lines) if text.strip()), (0, ""))
-    delimiter = max(_DELIMITERS, key=first.count)
-    if hint := re.match(r'"?sep=(.)"?\s*$', first):
-        delimiter, lines[position] = hint[1], "\n"
-    line = 1
+def _find_header(lines: Sequence[str], columns: Sequence[str]) -> tuple[int, str, list[str]]:
+    """Its index, its delimiter and its names. Sheets often have a title or a note above it."""
+    readings = (
+        (index, delimiter, _names(line, delimiter))
+        for index, line in enumerate(lines[:_MOST_TITLE_LINES] or [""])
+        for delimiter in _DELIMITERS
+    )
+    return max(readings, key=lambda reading: len(set(columns) & set(reading[2])))
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+    return ["_".join(re.findall("[a-z0-9]+", cell.lower())) for cell in cells]
+
+
+def _records(
+    path: Path, lines: Sequence[str], start: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the number of the line that it starts on."""
+    line = start + 1
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         for record in reader:
             if any(cells := [" ".join(cell.split()) for cell in record]):
-                yield line, cells, delimiter
-            line = reader.line_num + 1
-    except (csv.Error, ValueError) as error:
+                yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
         raise InvalidValueError(f"{path}, line {line}: not valid CSV: {error}") from None
 
 

@@ -96,7 +96,9 @@ def test_inflating_that_would_not_end_is_refused(gpus, ratio):
         inflate([TracePod("p", 1, 1, gpus, gpus)], NODES, ratio, seed=0)
 
 
-@pytest.mark.skipif("GPUSHARE_TEST_DATA" not in os.environ, reason="GPUSHARE_TEST_DATA is not set")
+@pytest.mark.skipif(
+    not os.environ.get("GPUSHARE_TEST_DATA"), reason="GPUSHARE_TEST_DATA is not set"
+)
 def test_pack_beats_the_published_figure_on_the_default_alibaba_trace():
     folder = Path(os.environ["GPUSHARE_TEST_DATA"], "trace")
     nodes = read_nodes(folder / "openb_node_list_gpu_node.csv")

@@ -25,9 +25,10 @@ def write(folder, content):
         "sep=;\n" + PODS.replace(",", ";"),
         PODS.replace(",", " , "),
         PODS.replace("\n", ",,\n") + ",,,,,\n\n",
-        PODS.replace(HEADER, HEADER.upper()),
+        PODS.replace(HEADER, HEADER.title().replace("_", " ")),
+        "Pods of last week, by name\n\n" + PODS,
         PODS.replace("12000", '"12,000"').replace("16384", "16\u00a0384"),
-        PODS.replace("12000", "1.2E+04").replace("460", "460.0"),
+        PODS.replace("12000", "1.200E+04").replace("460", "460.0"),
         PODS.replace("0,0,\n", "0\n"),
     ],
 )
