@@ -14,6 +14,7 @@ from gpushare.placement.fit import Plan, Search
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.node_state import Card, NodeState
 from gpushare.placement.question import ANY_TIME, Question
+from gpushare.placement.quotas import Cap
 from gpushare.placement.usage import Usage
 from gpushare.placement.victims import (
     Amounts,
