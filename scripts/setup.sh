@@ -27,6 +27,15 @@ fi
 
 echo "--> Installing the pinned packages into .venv"
 "$python" -m venv .venv
-.venv/bin/pip install --quiet --requirement requirements/dev.txt
+.venv/bin/pip install --no-compile --requirement requirements/dev.txt >.venv/install.log 2>&1 &
+installer=$!
+trap 'kill $installer 2>/dev/null' INT TERM
+while kill -0 $installer 2>/dev/null; do
+    printf .
+    sleep 2
+done
+echo
+wait $installer || fail "pip failed:
+$(tail -n 20 .venv/install.log)"
 echo "--> Installing gpushare, and compiling its C libraries"
 .venv/bin/pip install --quiet --no-deps --no-build-isolation --editable .

@@ -11,6 +11,7 @@ from gpushare.sandbox import cache
 from gpushare.sandbox.commands import SandboxError, run, step
 
 CNI_FOLDER = Path("/usr/lib/cni")
+_APT = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-oDPkg::Lock::Timeout=300"]
 
 PACKAGES = {
     "buildah": "buildah",
@@ -61,6 +62,14 @@ def ensure_packages(packages: dict[str, str]) -> None:
         raise SandboxError(f"installed but not found: {_listed(missing)}; is /usr/sbin on PATH?")
 
 
+def update_package_lists() -> None:
+    try:
+        run([*_APT, "update"])
+    except SandboxError as error:
+        # One dead third-party source fails the update; the next step shows whether it mattered.
+        print(error, file=sys.stderr)
+
+
 def _missing(packages: dict[str, str]) -> dict[str, str]:
     return {
         package: proof
@@ -77,10 +86,5 @@ def _install(packages: dict[str, str]) -> None:
     if not shutil.which("apt-get"):
         raise SandboxError(f"there is no apt-get to install what is missing: {_listed(packages)}")
     with step(f"Installing {', '.join(packages)} with apt-get"):
-        apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-oDPkg::Lock::Timeout=300"]
-        try:
-            run([*apt, "update"])
-        except SandboxError as error:
-            # One dead third-party source fails the update; the install shows whether it mattered.
-            print(error, file=sys.stderr)
-        run([*apt, "install", "--yes", "--no-install-recommends", *packages])
+        update_package_lists()
+        run([*_APT, "install", "--yes", "--no-install-recommends", *packages])

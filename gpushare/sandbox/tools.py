@@ -1,12 +1,13 @@
-"""Kubernetes, etcd, Helm and Prometheus, installed from conda-forge on first use."""
+"""Kubernetes, etcd, Helm and Prometheus, put in the cache on first use."""
 
 import os
 import re
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from gpushare.sandbox import cache
+from gpushare.sandbox import cache, host
 from gpushare.sandbox.commands import SandboxError, run, step
 
 _TESTED_KUBERNETES = {"1.34": "1.34.3", "1.33": "1.33.4"}
@@ -51,22 +52,39 @@ def helm(major: int = 4) -> Path:
 
 
 def prometheus(program: str = "prometheus") -> Path:
-    """``prometheus`` or ``promtool``."""
-    return conda_prefix("prometheus", ["prometheus"]) / "bin" / program
+    """``prometheus`` or ``promtool``, from Debian: conda-forge's package lacks the second."""
+    return _cached("prometheus-debian", _unpack_prometheus) / "usr/bin" / program
 
 
 def conda_prefix(name: str, specs: list[str]) -> Path:
-    """The folder that holds these packages. Other specs need another name."""
+    """The folder that holds these packages from conda-forge. Other specs need another name."""
+    return _cached(name, lambda prefix: _create(prefix, specs))
+
+
+def _cached(name: str, fill: Callable[[Path], None]) -> Path:
     prefix = cache.CACHE / "tools" / name
     complete = prefix / ".complete"
     if not complete.exists():
+        host.require_root()
         with cache.locked("tools"):
             if not complete.exists():
-                with step(f"Installing {name} from conda-forge"):
+                with step(f"Installing {name}"):
                     shutil.rmtree(prefix, ignore_errors=True)
-                    _create(prefix, specs)
+                    fill(prefix)
                 complete.touch()
     return prefix
+
+
+def _unpack_prometheus(prefix: Path) -> None:
+    """Unpacked, because installing it would start a server."""
+    prefix.mkdir(parents=True)
+    host.update_package_lists()
+    for package in ("prometheus", "promtool"):  # Since Debian 13, they come apart.
+        if not (prefix / "usr/bin" / package).exists():
+            run(["env", f"--chdir={prefix}", "apt-get", "download", package])
+            for archive in prefix.glob("*.deb"):
+                run(["dpkg-deb", "--extract", archive, prefix])
+                archive.unlink()
 
 
 def _create(prefix: Path, specs: list[str]) -> None:
