@@ -21,6 +21,7 @@ from gpushare.kube.lease import Lease
 from gpushare.kube.tls import Tls
 from gpushare.model import names
 from gpushare.placement.ledger import Ledger
+from gpushare.placement.queues import QueueLedger
 from gpushare.scheduler.bodies import Handler, json_route
 from gpushare.scheduler.booking import Bookings
 from gpushare.scheduler.extender import Extender
@@ -30,6 +31,8 @@ from gpushare.scheduler.preempting import Preemptor
 from gpushare.scheduler.quota_status import keep_quota_status
 from gpushare.scheduler.reviews import review_route
 from gpushare.scheduler.settings import SchedulerSettings
+from gpushare.scheduler.volcano.support import VolcanoSupport
+from gpushare.scheduler.volcano.verbs import PORT as VOLCANO_PORT
 from gpushare.scheduler.waiting import Waiting
 
 log = logging.getLogger(__name__)
@@ -45,7 +48,9 @@ class Server:
     def __init__(self, api: Client, settings: SchedulerSettings) -> None:
         self._api, self._settings = api, settings
         self._stopping = asyncio.Event()
-        self.ledger = ledger = Ledger(settings.placement)
+        self.ledger = ledger = (QueueLedger if settings.admission.volcano else Ledger)(
+            settings.placement
+        )
         self.feed = Feed(ledger, api.namespace)
         self.tls = Tls(api, settings.cert_manager, timedelta(seconds=settings.certificate_seconds))
         self.leadership = Leadership(api, Lease(api), self.feed, socket.gethostname())
@@ -57,6 +62,18 @@ class Server:
         self.extender = Extender(
             api, ledger, self.bookings, self.preemptor, self.waiting, self.metrics
         )
+        self.volcano = None
+        if isinstance(ledger, QueueLedger):
+            self.volcano = VolcanoSupport(
+                api,
+                ledger,
+                settings.admission,
+                self.leadership,
+                self.bookings,
+                self.tls,
+                self.metrics,
+                WEBHOOK_PORT,
+            )
 
     async def run(self) -> None:
         """If any part dies, so does the process: a restart is safe, and half a scheduler is not."""
@@ -67,6 +84,8 @@ class Server:
             await self._listen(listeners, self._webhook_routes(), WEBHOOK_PORT, tls=self.tls.server)
             # Whoever reaches this port can bind pods, so only our own pod may.
             await self._listen(listeners, self._extender_routes(), EXTENDER_PORT, "127.0.0.1")
+            if self.volcano:
+                await self._listen(listeners, self.volcano.verbs.routes(), VOLCANO_PORT)
             tasks = [
                 group.create_task(work)
                 for work in (
@@ -78,6 +97,7 @@ class Server:
                     self.preemptor.run(),
                     self.waiting.run(),
                     keep_quota_status(self._api, self.ledger, self.leadership),
+                    *([self.volcano.run()] if self.volcano else []),
                 )
             ]
             log.info("serving")
@@ -95,7 +115,8 @@ class Server:
         async def decide(path: str, request: Json) -> Json:
             return ROUTES[path](request, self._settings.admission, self.ledger)
 
-        return {f"POST {path}": review_route(partial(decide, path)) for path in ROUTES}
+        routes = {f"POST {path}": review_route(partial(decide, path)) for path in ROUTES}
+        return routes | (self.volcano.webhook_routes() if self.volcano else {})
 
     def _status_routes(self) -> dict[str, Handler]:
         async def alive(_: web.Request) -> web.Response:

@@ -1,5 +1,5 @@
 {{- define "gpushare.schedulerConfig" -}}
-{{- $shared := dict "image" (include "gpushare.image" .) "imagePullPolicy" .Values.image.pullPolicy "runtimeClassName" .Values.runtimeClassName "deviceHandover" .Values.deviceHandover "contextOverhead" (toString .Values.contextOverhead) "volcano" false -}}
+{{- $shared := dict "image" (include "gpushare.image" .) "imagePullPolicy" .Values.image.pullPolicy "runtimeClassName" .Values.runtimeClassName "deviceHandover" .Values.deviceHandover "contextOverhead" (toString .Values.contextOverhead) "volcano" .Values.volcano.enabled -}}
 gpushare.yaml: |
   admission:
     {{- toYaml (merge $shared .Values.admission) | nindent 4 }}

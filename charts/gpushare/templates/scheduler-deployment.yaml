@@ -47,6 +47,9 @@ spec:
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: metrics, containerPort: 8080}
+            {{- if .Values.volcano.enabled }}
+            - {name: volcano, containerPort: 8889}
+            {{- end }}
           startupProbe: &started
             httpGet: {path: /healthz, port: 8080}
             periodSeconds: 1

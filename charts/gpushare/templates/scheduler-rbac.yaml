@@ -35,6 +35,9 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas, gpupools], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas/status], verbs: [patch]}
+  {{- if .Values.volcano.enabled }}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues, podgroups], verbs: [list, watch]}
+  {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [gpushare, gpushare-volcano]

@@ -1,0 +1,1 @@
+"""Volcano's extender verbs, and the webhook that grants when Volcano binds."""

@@ -1,0 +1,157 @@
+"""The bodies of Volcano's extender plugin, releases 1.7 to 1.15.
+
+They are read by hand: a node carries every pod on it, and validating all that would cost more
+than the decision.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+
+from gpushare.kube.client import Json
+from gpushare.model import names
+from gpushare.model.pod import PodFacts, read_pod
+from gpushare.placement.gang_victims import Amounts, Candidate
+from gpushare.scheduler.bodies import BadBodyError
+
+# Volcano multiplies scalar resources by this.
+SCALE = 1000
+
+
+class Status(IntEnum):
+    PENDING = 1
+    # Placed in this cycle, on room that is free, or on room that is being freed.
+    ALLOCATED = 2
+    PIPELINED = 4
+    BINDING = 8
+    BOUND = 16
+    RUNNING = 32
+    RELEASING = 64
+    SUCCEEDED = 128
+
+
+_SETTLED = frozenset({Status.BOUND, Status.RUNNING})
+_READY = _SETTLED | {Status.ALLOCATED, Status.BINDING, Status.SUCCEEDED}
+# Volcano's codes for a refusal: evictions might help, or they cannot.
+_UNSCHEDULABLE, _UNRESOLVABLE = 2, 3
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    """One node as Volcano sees it in this cycle, when it asks about one pod."""
+
+    name: str
+    placed: tuple[PodFacts, ...] = ()
+    pipelined: tuple[PodFacts, ...] = ()
+    # UIDs.
+    releasing: frozenset[str] = frozenset()
+    running: tuple[str, ...] = ()
+    # Whether totals have room for the pod now, and what they will lack once releasing pods go.
+    room_now: bool = True
+    short: Amounts | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    job: str
+    # The members that ask and were placed in this cycle, each with its node.
+    placed: tuple[tuple[PodFacts, str], ...]
+    complete: bool = True
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise BadBodyError(f"the body is not one of Volcano's: {error!r:.200}") from None
+
+
+def asks(task: Json) -> bool:
+    return names.REQUEST in (task["Pod"]["metadata"].get("annotations") or ())
+
+
+def read_task(task: Json) -> PodFacts:
+    """Volcano writes nodeName into its copy of a pod that it places, even if it then rolls back."""
+    pod = task["Pod"]
+    facts = read_pod({**pod, "spec": {**pod["spec"], "nodeName": None}})
+    # These become keys in the ledger, and a trial must not fail half way.
+    keys = (facts.uid, facts.group or "", facts.queue or "")
+    if not all(isinstance(key, str) for key in keys):
+        raise TypeError("a pod's UID, group and queue must be strings")
+    return facts
+
+
+def read_view(task: Json, node: Json) -> NodeView:
+    placed, pipelined, releasing, running = [], [], set(), []
+    for other in (node["Tasks"] or {}).values():
+        status = other["Status"]
+        if status in _SETTLED:
+            running.append(str(other["UID"]))
+        elif status == Status.RELEASING:
+            releasing.add(str(other["UID"]))
+        elif status in (Status.ALLOCATED, Status.BINDING) and asks(other):
+            placed.append(read_task(other))
+        elif status == Status.PIPELINED and asks(other):
+            pipelined.append(read_task(other))
+    need = _amounts(task["InitResreq"])
+    idle, freeing, promised = (_amounts(node[key]) for key in ("Idle", "Releasing", "Pipelined"))
+    short = {
+        name: missing
+        for name, amount in need.items()
+        if (missing := amount - idle.get(name, 0) - freeing.get(name, 0) + promised.get(name, 0))
+        >= 1
+    }
+    return NodeView(
+        name=str(node["Name"]),
+        placed=tuple(placed),
+        pipelined=tuple(pipelined),
+        releasing=frozenset(releasing),
+        running=tuple(running),
+        room_now=all(amount - idle.get(name, 0) < 1 for name, amount in need.items()),
+        short=short or None,
+    )
+
+
+def read_gang(job: Json) -> Gang:
+    tasks = (job["Tasks"] or {}).values()
+    placed = [task for task in tasks if task["Status"] == Status.ALLOCATED and asks(task)]
+    ready = sum(task["Status"] in _READY or bool(task.get("BestEffort")) for task in tasks)
+    return Gang(
+        str(job["UID"]),
+        tuple((read_task(task), str(task["NodeName"])) for task in placed),
+        complete=ready >= job["MinAvailable"],
+    )
+
+
+def read_candidate(task: Json) -> Candidate:
+    return Candidate(str(task["UID"]), int(task["Priority"]), _amounts(task["Resreq"]))
+
+
+def is_1_10_or_later(task: Json) -> bool:
+    """No body names its release, so this goes by a field that came with it."""
+    return "TaskRole" in task
+
+
+def refuse_node(task: Json, node: Json, message: str, *, resolvable: bool) -> Json:
+    """1.7 reads ``errorMessage``, 1.8 and 1.9 a list in ``status``, and later ones a string there.
+
+    If the guess is wrong, Volcano cannot decode the answer, and that refuses the node too.
+    """
+    code = _UNSCHEDULABLE if resolvable else _UNRESOLVABLE
+    listed = "Capacity" in node and not is_1_10_or_later(task)
+    status = [{"Code": code, "Reason": message}] if listed else message
+    return {"errorMessage": message, "status": status, "code": code}
+
+
+def _amounts(resource: Json | None) -> dict[str, float]:
+    """Leaves out scalars such as ``pods``, which releases count in different ways."""
+    if not resource:
+        return {}
+    scalars = resource.get("ScalarResources") or {}
+    return {
+        "cpu": float(resource["MilliCPU"]),
+        "memory": float(resource["Memory"]),
+        **{name: float(amount) for name, amount in scalars.items() if "/" in name},
+    }
