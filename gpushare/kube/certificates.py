@@ -27,10 +27,13 @@ class KeyPair:
     def _parsed(self) -> x509.Certificate:
         return x509.load_pem_x509_certificate(self.certificate)
 
+    @property
+    def made(self) -> datetime:
+        return self._parsed.not_valid_before_utc + _CLOCK_SKEW
+
     def spent(self, now: datetime) -> float:
         """How much of its life has passed: 0 when new, 1 when it expires."""
-        made = self._parsed.not_valid_before_utc + _CLOCK_SKEW
-        return (now - made) / (self._parsed.not_valid_after_utc - made)
+        return (now - self.made) / (self._parsed.not_valid_after_utc - self.made)
 
     def usable(self, host: str, now: datetime) -> bool:
         try:
@@ -70,11 +73,12 @@ def make_pair(host: str, now: datetime, lifetime: timedelta) -> KeyPair:
 def renew(pairs: Sequence[KeyPair], host: str, now: datetime, lifetime: timedelta) -> list[KeyPair]:
     """What should be stored, oldest first: a new pair joins when the newest is half spent."""
     kept = [pair for pair in pairs if pair.usable(host, now)]
-    if not kept or kept[-1].spent(now) >= 0.5:
+    if not kept or kept[-1].spent(now) >= 0.5 or now - kept[-1].made >= lifetime / 2:
         kept.append(make_pair(host, now, lifetime))
     return kept
 
 
 def to_serve(pairs: Sequence[KeyPair], now: datetime) -> KeyPair:
     """The newest that every API server has had time to learn of."""
-    return next((pair for pair in reversed(pairs) if pair.spent(now) >= 0.2), pairs[0])
+    lasting = [pair for pair in pairs if pair.spent(now) < 0.9] or pairs
+    return next((pair for pair in reversed(lasting) if pair.spent(now) >= 0.2), lasting[0])

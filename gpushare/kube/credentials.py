@@ -30,14 +30,14 @@ class Credentials:
 async def find_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
     """As kubectl does: a kubeconfig if there is one, else the pod's service account."""
     in_pod = "KUBERNETES_SERVICE_HOST" in os.environ and (_SERVICE_ACCOUNT / "token").exists()
-    if in_pod and not (kubeconfig or context or _kubeconfig_files(None)):
+    if in_pod and not (kubeconfig or context or kubeconfig_files(None)):
         return _from_service_account()
     return await _from_kubeconfig(kubeconfig, context)
 
 
 def list_contexts(kubeconfig: str | None) -> tuple[list[str], str | None]:
     """The names of all contexts, and of the current one."""
-    files = _kubeconfig_files(kubeconfig)
+    files = kubeconfig_files(kubeconfig)
     if not files:
         raise GpushareError(f"there is no kubeconfig at {_kubeconfig_path(kubeconfig)}")
     names: dict[str, None] = {}
@@ -57,7 +57,7 @@ def _kubeconfig_path(kubeconfig: str | None) -> str:
     return kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
 
 
-def _kubeconfig_files(kubeconfig: str | None) -> list[Path]:
+def kubeconfig_files(kubeconfig: str | None) -> list[Path]:
     paths = map(os.path.expanduser, _kubeconfig_path(kubeconfig).split(os.pathsep))
     return [Path(path) for path in paths if os.path.isfile(path) and os.path.getsize(path)]
 
@@ -93,7 +93,7 @@ async def _from_kubeconfig(kubeconfig: str | None, context: str | None) -> Crede
     from kubernetes.aio.config import ConfigException, load_kube_config
 
     config: Any = Configuration()
-    files = os.pathsep.join(map(str, _kubeconfig_files(kubeconfig)))
+    files = os.pathsep.join(map(str, kubeconfig_files(kubeconfig)))
     try:
         loader = await load_kube_config(files, context, config, False)  # type: ignore[no-untyped-call]
         tls = _trusting(config.ssl_ca_cert)

@@ -75,7 +75,7 @@ class _Pods:
             log.warning("pod %s/%s cannot be counted: %s", pod.namespace, pod.name, pod.problem)
         self._ledger.set_pod(pod)
         if pod.node and self._is_agent(pod.namespace, resource["metadata"].get("labels") or {}):
-            self._agents.setdefault(pod.node, {})[pod.uid] = _serves(resource)
+            self._agents.setdefault(pod.node, {})[pod.uid] = is_serving(resource)
             self._judge_agents(pod.node)
         if self.awaited:
             mark = (resource["metadata"].get("annotations") or {}).get(names.RETRY)
@@ -107,7 +107,7 @@ class _Pods:
         self._on_change()
 
 
-def _serves(agent: Json) -> bool:
+def is_serving(agent: Json) -> bool:
     return not agent["metadata"].get("deletionTimestamp") and any(
         condition["type"] == "Ready" and condition["status"] == "True"
         for condition in (agent.get("status") or {}).get("conditions") or ()

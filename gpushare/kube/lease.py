@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 # A holder trusts a reading for this long from when it asked, and a successor waits as long
 # before it acts. So the two never overlap, whatever their clocks say and however it changed hands.
-TRUST_SECONDS = 1.0
+TRUST_SECONDS = 1.5
 _POLL_SECONDS = 0.3
 _READ_TIMEOUT = 3.0
 

@@ -24,7 +24,7 @@ _WEBHOOK_KINDS = tuple(
     f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"
     for kind in ("mutating", "validating")
 )
-_CHECK_SECONDS = 2
+_CHECK_SECONDS = 1
 
 
 class Tls:

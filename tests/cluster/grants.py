@@ -48,16 +48,26 @@ class History:
 
     def __init__(self, api):
         self._api = api
-        listed = api.request("GET", "/api/v1/pods").checked().json()
+        self._list()
+
+    def _list(self):
+        listed = self._api.request("GET", "/api/v1/pods").checked().json()
         self._version = listed["metadata"]["resourceVersion"]
         self._pods = {pod["metadata"]["uid"]: pod for pod in listed["items"]}
 
-    def states(self):
-        """The pods after each change since the last call."""
+    def states(self, across_restarts=False):
+        """The pods after each change since the last call.
+
+        A restarted API server has forgotten its changes, so then the record has a gap.
+        """
         query = {"watch": "true", "resourceVersion": self._version, "timeoutSeconds": 1}
         for line in self._api.request("GET", "/api/v1/pods", **query).checked().text.splitlines():
             event = json.loads(line)
-            assert event["type"] != "ERROR", event
+            if event["type"] == "ERROR":
+                assert across_restarts, event
+                self._list()
+                yield list(self._pods.values())
+                return
             metadata = event["object"]["metadata"]
             self._version = metadata["resourceVersion"]
             self._pods[metadata["uid"]] = event["object"]
