@@ -72,10 +72,13 @@ class Agent:
             )
             tasks = [group.create_task(job) for job in jobs]
             await stop.wait()
-            for task in tasks:
-                task.cancel()
+            log.info("stopping")
+            # A library may swallow a cancellation that comes just as its call ends.
+            while running := [task for task in tasks if task.cancel()]:
+                await asyncio.wait(running, timeout=0.1)
         await asyncio.gather(*(r.leave() for r in self._registrations.values()))
         await runner.cleanup()
+        log.info("stopped")
 
     def _offer(self, inventory: Inventory) -> None:
         for resource, registration in self._registrations.items():

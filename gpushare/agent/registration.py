@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _EAGER_POLL = 0.01
 _OVERLAP_POLL = 0.05
 _IDLE_POLL = 0.5
+_LIST_SECONDS = 2.0
 
 
 class Registration:
@@ -107,7 +108,8 @@ class Registration:
             endpoint.advertise(self._counts)
             await endpoint.start()
             await kubelet.register(endpoint.path, self._resource)
-        await asyncio.wait_for(endpoint.listed.wait(), 2)
+        async with asyncio.timeout(_LIST_SECONDS):
+            await endpoint.listed.wait()
 
     async def _register_again(self, path: Path) -> None:
         """Under another name, as later kubelets refuse a socket that they are connected to."""

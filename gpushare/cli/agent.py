@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 
 import uvloop
 
@@ -16,5 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    uvloop.run(serve(args.node, AgentSettings.from_json(args.settings)))
-    return 0
+    settings = AgentSettings.from_json(args.settings)
+    uvloop.new_event_loop().run_until_complete(serve(args.node, settings))
+    # An ordinary exit waits for every thread, and one may be stuck in a driver.
+    os._exit(0)

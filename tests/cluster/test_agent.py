@@ -1,6 +1,7 @@
 """The agent against a real kubelet. GPU i and NIC i of the sandbox share a PCIe switch."""
 
 import json
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,6 +14,7 @@ from gpushare.model import names
 from gpushare.model.grant import Grant
 from gpushare.model.inventory import Inventory
 from gpushare.model.sizes import MIB
+from gpushare.sandbox import sources
 from gpushare.sandbox.api import ApiError
 from gpushare.sandbox.hardware import SimDriver
 from tests.cluster.agent_support import agents, gpu_program, inventory, metric
@@ -20,7 +22,14 @@ from tests.cluster.harness import Namespace, wait_for
 from tests.cluster.harness_pods import container, pod
 
 SHOW = ["sh", "-c", "env; ls -d /dev/nvidia[0-9] /dev/infiniband/* 2>/dev/null; true"]
-AGENT = "system:serviceaccount:gpushare:gpushare-agent"
+UPGRADE = {
+    "deviceHandover": "volume-mounts",
+    "scheduler": {"replicas": 1},
+    "agent": {
+        "overuse": {"action": "evict", "graceSeconds": 3},
+        "rdma": {"onlyNodeSelector": {names.NODE_ENABLED: "rdma"}},
+    },
+}
 
 
 def grant_of(bound):
@@ -55,6 +64,11 @@ def kubelet_record(cluster, bound, resource):
     ]
 
 
+def as_agent(cluster, token_node):
+    extra = {"authentication.kubernetes.io/node-name": token_node} if token_node else {}
+    return cluster.api.as_user("system:serviceaccount:gpushare:gpushare-agent", extra=extra)
+
+
 def node_events(cluster):
     return Namespace(cluster, "default")
 
@@ -81,8 +95,7 @@ def test_the_node_shows_its_memory_less_the_reserve_and_damage_is_repaired(clust
 
 def test_an_agent_may_change_only_its_own_keys_on_its_own_node(cluster):
     def attempt(token_node, change):
-        extra = {"authentication.kubernetes.io/node-name": token_node} if token_node else {}
-        return cluster.api.as_user(AGENT, extra=extra).request(
+        return as_agent(cluster, token_node).request(
             "PATCH",
             cluster.api.path("Node", f"{cluster.node}/status"),
             change,
@@ -216,77 +229,121 @@ def test_allocate_rides_out_an_api_outage_and_pods_outlive_a_kubelet_restart(clu
         server.resume()
     namespace.wait_running("patient")
 
+    (agent,) = agents(cluster)
+    registrations = cluster.system.logs(agent).count("INFO registered")
     kubelet.kill()
     kubelet.start()
-    cluster.wait_until_serving()
+    wait_for(
+        lambda: cluster.system.logs(agent).count("INFO registered") >= registrations + 2,
+        "both resources to be registered again",
+    )
     _, files = seen(namespace.run_pod(pod("after", "4Gi", annotations=rdma(1), command=SHOW)))
     assert len(files) == 3
     assert namespace.wait_running("patient")["status"]["containerStatuses"][0]["restartCount"] == 0
 
 
-class TestAfterAnUpgrade:
-    """One upgrade serves these tests, as each takes many seconds."""
+@pytest.fixture(scope="module")
+def upgraded(cluster):
+    """Turns on eviction and volume mounts. Gives the pods that were started meanwhile."""
+    stream, done = cluster.create_namespace("agent-upgrade"), Event()
 
-    @pytest.fixture(scope="class")
-    def upgraded(self, cluster):
-        """Gives the pods that were created, one after another, while the agents changed over."""
-        stream, done = cluster.create_namespace("agent-upgrade"), Event()
+    def create_pods():
+        admitted = []
+        while not done.is_set():
+            made = stream.create(pod(f"p{len(admitted)}", "1Gi", command=["true"]))
+            admitted.append(stream.wait_pod(made, lambda p: "startTime" in p["status"], "start"))
+            done.wait(0.5)
+        return admitted
 
-        def create_pods():
-            admitted = []
-            while not done.is_set():
-                made = stream.create(pod(f"p{len(admitted)}", "1Gi", command=["true"]))
-                admitted.append(
-                    stream.wait_pod(made, lambda p: "startTime" in p["status"], "start")
-                )
-                stream.delete_pod(made, wait=False)
-            return admitted
-
-        (old,) = agents(cluster)
-        values = {"agent": {"overuse": {"action": "evict", "graceSeconds": 3}}}
+    try:
         with ThreadPoolExecutor(1) as pool:
             creating = pool.submit(create_pods)
             try:
-                cluster.upgrade(values)
-                gone = old["metadata"]["name"]
-                wait_for(lambda: not cluster.api.find("Pod", gone, "gpushare"), "the old agent")
+                cluster.upgrade(UPGRADE)
             finally:
                 done.set()
-        try:
-            stream.remove()
-            yield creating.result()
-        finally:
-            cluster.upgrade()
+        stream.remove()
+        yield creating.result()
+    finally:
+        cluster.upgrade()
 
-    def test_no_pod_was_failed_and_the_kubelet_never_lost_the_plugin(self, cluster, upgraded):
-        assert len(upgraded) >= 2
-        assert [p["status"] for p in upgraded if p["status"]["phase"] == "Failed"] == []
-        (agent,) = agents(cluster)
-        log = cluster.system.wait_log(agent, "this agent now writes the inventory")
-        assert "has ended" not in log
 
-    def test_an_evader_is_evicted_and_its_neighbour_lives(self, cluster, namespace, upgraded):
-        namespace.create(pod("neighbour", "2Gi", command=gpu_program(1024)))
-        namespace.wait_log("neighbour", "allocated")
-        evader = namespace.create(pod("evader", "1Gi", command=gpu_program(3072, evade=True)))
-        assert gpu_of(namespace.wait_placed(evader)) == gpu_of(namespace.pod("neighbour"))
-        warning = namespace.wait_event("evader", "GPUMemoryOveruse")
-        assert "uses 3542Mi" in warning["message"]
-        assert "granted 1Gi" in warning["message"]
-        namespace.wait_event("evader", "GPUMemoryEvicted")
-        wait_for(lambda: not cluster.api.find("Pod", "evader", namespace.name), "the evader to go")
-        namespace.wait_running("neighbour")
+def test_an_upgrade_fails_no_pod_and_the_kubelet_never_loses_the_plugin(cluster, upgraded):
+    assert len(upgraded) >= 2
+    assert [p["status"] for p in upgraded if p["status"]["phase"] == "Failed"] == []
+    (agent,) = agents(cluster)
+    log = cluster.system.wait_log(agent, "this agent now writes the inventory")
+    assert "has ended" not in log
 
-    def test_an_agent_may_evict_only_granted_pods_of_its_node(self, cluster, namespace, upgraded):
-        def evict(token_node, name):
-            extra = {"authentication.kubernetes.io/node-name": token_node}
-            cluster.api.as_user(AGENT, extra=extra).delete(
-                "Pod", name, namespace.name, dryRun="All"
-            )
 
-        for made in (pod("granted", "1Gi"), pod("plain")):
-            namespace.wait_placed(namespace.create(made))
-        evict(cluster.node, "granted")
-        for token_node, name in (("another", "granted"), (cluster.node, "plain")):
-            with pytest.raises(ApiError, match="only pods that hold a grant on its own node"):
-                evict(token_node, name)
+def test_an_evader_is_evicted_and_its_neighbour_lives(cluster, namespace, upgraded):
+    namespace.create(pod("neighbour", "2Gi", command=gpu_program(1024)))
+    evader = namespace.create(pod("evader", "1Gi", command=gpu_program(3072, evade=True)))
+    assert gpu_of(namespace.wait_placed(evader)) == gpu_of(namespace.wait_placed("neighbour"))
+    warning = namespace.wait_event("evader", "GPUMemoryOveruse")
+    assert "uses 3542Mi" in warning["message"]
+    assert "granted 1Gi" in warning["message"]
+    namespace.wait_event("evader", "GPUMemoryEvicted")
+    wait_for(lambda: not cluster.api.find("Pod", "evader", namespace.name), "the evader to go")
+    namespace.wait_log("neighbour", "allocated")
+    namespace.wait_running("neighbour")
+
+
+def test_an_agent_may_evict_only_granted_pods_of_its_own_node(cluster, namespace, upgraded):
+    def evict(token_node, name):
+        as_agent(cluster, token_node).delete("Pod", name, namespace.name, dryRun="All")
+
+    for made in (pod("granted", "1Gi"), pod("plain")):
+        namespace.wait_placed(namespace.create(made))
+    evict(cluster.node, "granted")
+    for token_node, name in (("another", "granted"), (cluster.node, "plain")):
+        with pytest.raises(ApiError, match="only pods that hold a grant on its own node"):
+            evict(token_node, name)
+
+
+@pytest.fixture
+def containerd_with_cdi(cluster):
+    """Running containers carry on, as their shims outlive containerd."""
+    script = sources.ROOT / "scripts/containerd-with-cdi.sh"
+    folder = subprocess.run([script], stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+    service = cluster.service("containerd")
+    usual = (service.process_folder / "cmdline").read_text().rstrip("\0").split("\0")
+    service.stop()
+    service.start([f"{folder}/containerd", *usual[1:]])
+    yield
+    service.stop()
+    service.start(usual)
+
+
+def visible_devices(cluster, namespace):
+    """The variable of a pod that could use its own GPU, and had no other."""
+    program = gpu_program(100, then=f"import os; os.execvp('sh', {SHOW})")
+    variables, files = seen(namespace.run_pod(pod("a", "1Gi", command=program)))
+    assert files == {f"nvidia{index_of(cluster, namespace.pod('a'))}"}
+    return variables["NVIDIA_VISIBLE_DEVICES"]
+
+
+def test_gpus_are_handed_over_by_volume_mounts(cluster, namespace, upgraded):
+    assert visible_devices(cluster, namespace) == "/var/run/nvidia-container-devices"
+
+
+def test_gpus_are_handed_over_by_cdi(cluster, containerd_with_cdi, namespace, upgraded):
+    cluster.upgrade(UPGRADE | {"deviceHandover": "cdi"})
+    assert visible_devices(cluster, namespace) == "void"
+
+
+def test_an_agent_without_nvml_serves_rdma(cluster, namespace, upgraded):
+    def label(value):
+        cluster.api.patch(
+            "Node", cluster.node, {"metadata": {"labels": {names.NODE_ENABLED: value}}}
+        )
+
+    label("rdma")
+    try:
+        # This node does have cards, so their absence is reported.
+        wait_for(lambda: inventory(cluster).problems, "the other agent's inventory")
+        assert all("Library Not Found" in gpu.unavailable for gpu in inventory(cluster).gpus)
+        _, files = seen(namespace.run_pod(pod("a", annotations=rdma(200), command=SHOW)))
+        assert len(files) == 2
+    finally:
+        label("true")
