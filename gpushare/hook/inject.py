@@ -15,6 +15,7 @@ from gpushare.model.errors import GpushareError, InvalidValueError
 from gpushare.model.grant import ContainerGrant, Grant
 
 _CONTAINER_NAME = re.compile(r"[a-z0-9][-a-z0-9]{0,62}")
+_UUID = re.compile(r"(GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 def inject(
@@ -42,6 +43,9 @@ def inject(
 def _limits_of(container: ContainerGrant, context_overhead_mib: int) -> str:
     if not _CONTAINER_NAME.fullmatch(container.name):
         raise InvalidValueError(f"the grant names {container.name!r}, which is no container name")
+    for gpu in container.gpus:
+        if not _UUID.fullmatch(gpu.uuid):
+            raise InvalidValueError(f"the grant names {gpu.uuid!r}, which is not the UUID of a GPU")
     mib_by_gpu = {gpu.uuid: gpu.memory_mib for gpu in container.gpus}
     if len(mib_by_gpu) < len(container.gpus):
         raise InvalidValueError(f"the grant gives container {container.name} one GPU twice")

@@ -1,6 +1,5 @@
 """The compiled hook, and the limits that it reads (see native/hook/limits_file.h)."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,8 +10,6 @@ LIBRARY_NAME = "libgpushare.so"
 LIMITS_NAME = "limits"
 EVERY_GPU = "*"
 MOST_GPUS = 32
-
-_UUID = re.compile(r"(GPU|MIG)-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 def library_path() -> Path:
@@ -26,9 +23,5 @@ def format_limits(mib_by_gpu: Mapping[str, int], context_overhead_mib: int) -> s
     """GPUs are named by UUID, or by `EVERY_GPU`."""
     if len(mib_by_gpu) > MOST_GPUS:
         raise InvalidValueError(f"one container can share at most {MOST_GPUS} GPUs")
-    lines = ["gpushare-limits 1", f"context-overhead {context_overhead_mib * MIB}"]
-    for gpu, mib in mib_by_gpu.items():
-        if gpu != EVERY_GPU and not _UUID.fullmatch(gpu):
-            raise InvalidValueError(f"{gpu!r} is not the UUID of a GPU")
-        lines.append(f"gpu {gpu} {mib * MIB}")
-    return "\n".join([*lines, "end\n"])
+    head = f"gpushare-limits 1\ncontext-overhead {context_overhead_mib * MIB}\n"
+    return head + "".join(f"gpu {gpu} {mib * MIB}\n" for gpu, mib in mib_by_gpu.items()) + "end\n"

@@ -19,7 +19,7 @@
 #define F_OFD_SETLK 37
 #endif
 
-enum { JOIN_ATTEMPTS = 4 };
+enum { JOIN_ATTEMPTS = 4, OLD_SLOTS_TRIED = 8 };
 
 static off_t offset_of_slot(unsigned slot)
 {
@@ -89,9 +89,21 @@ static void clear_slot(struct gs_account_file *file, unsigned slot)
         gs_tally_clear(file, row, slot);
 }
 
+/* A few slots that have been used, then all from the first unused one. Trying each old slot in
+ * turn would make a thousand processes start slowly, and trying none would make the file grow. */
+static unsigned slot_to_try(unsigned attempt, unsigned used, unsigned seed)
+{
+    if (attempt < OLD_SLOTS_TRIED && used)
+        return (seed + attempt) % used;
+    return (used + (unsigned)gs_minus(attempt, OLD_SLOTS_TRIED)) % GS_MAX_SLOTS;
+}
+
 static const char *take_slot(struct gs_account *account, struct gs_account_file *file, int fd)
 {
-    for (unsigned slot = 0; slot < GS_MAX_SLOTS; slot++) {
+    unsigned used = (unsigned)gs_least(GS_LOAD(file->header.slots_used), GS_MAX_SLOTS);
+    unsigned seed = (unsigned)getpid() * 2654435761u >> 16;
+    for (unsigned attempt = 0; attempt < OLD_SLOTS_TRIED + GS_MAX_SLOTS; attempt++) {
+        unsigned slot = slot_to_try(attempt, used, seed);
         if (!lock_slot(fd, slot, F_RDLCK)) {
             if (errno != EAGAIN && errno != EACCES)
                 return strerror(errno);
@@ -105,7 +117,6 @@ static const char *take_slot(struct gs_account *account, struct gs_account_file 
             lock_slot(fd, slot, F_UNLCK);
             continue;
         }
-        uint32_t used;
         while ((used = GS_LOAD(file->header.slots_used)) <= slot)
             GS_SWAP_IF(file->header.slots_used, used, slot + 1);
         account->slot = slot;
@@ -173,7 +184,7 @@ int gs_account_row(struct gs_account *account, const uint8_t uuid[16])
     memcpy(id.uuid, uuid, sizeof id.uuid);
     for (int row = 0; row < GS_MAX_GPUS; row++) {
         union gs_pair *place = &account->file->header.rows[row].id;
-        if (GS_SWAP_IF(place->both, 0, id.both) || GS_SWAP_IF(place->both, id.both, id.both))
+        if (gs_swap_pair_if(place, (union gs_pair){0}, id) || gs_swap_pair_if(place, id, id))
             return row;
     }
     return -1;

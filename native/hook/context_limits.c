@@ -36,18 +36,15 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value)
     uint64_t bytes = bytes_beyond_default(limit, value);
     struct gs_record record = {(uintptr_t)context * 4 + limit, 0, gpu, context};
 
-    pthread_mutex_lock(&gpu->context_lock);
-    gs_get(&gs.context_limits, record.key, &record);
+    gs_take(&gs.context_limits, record.key, &record);
     uint64_t growth = gs_minus(bytes, record.bytes);
     CUresult result = growth ? gs_charge(gpu, growth, "this context limit") : CUDA_SUCCESS;
     if (result == CUDA_SUCCESS) {
         result = DRIVER(cuCtxSetLimit)(limit, value);
         gs_release(gpu, result == CUDA_SUCCESS ? gs_minus(record.bytes, bytes) : growth);
     }
-    if (result == CUDA_SUCCESS) {
+    if (result == CUDA_SUCCESS)
         record.bytes = bytes;
-        gs_put(&gs.context_limits, record);
-    }
-    pthread_mutex_unlock(&gpu->context_lock);
+    gs_end_allocation(CUDA_SUCCESS, &gs.context_limits, &record, record.key);
     return result;
 }

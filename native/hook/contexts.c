@@ -188,10 +188,19 @@ CUresult cuCtxAttach(CUcontext *context, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-void gs_adopt_primary(struct gs_gpu *gpu)
+static bool primary_is_inactive(CUdevice device)
 {
-    pthread_mutex_lock(&gpu->context_lock);
-    if (gpu->context_count == 0 && gs_is_usable(gpu)) {
+    unsigned flags;
+    int active;
+    return DRIVER(cuDevicePrimaryCtxGetState)(device, &flags, &active) == CUDA_SUCCESS && !active;
+}
+
+void gs_adopt_primary(struct gs_gpu *gpu, CUdevice device)
+{
+    /* This fails in a profiler's callback from a context that this thread is just starting. */
+    if (pthread_mutex_lock(&gpu->context_lock) != 0)
+        return;
+    if (gpu->context_count == 0 && gs_is_usable(gpu) && !primary_is_inactive(device)) {
         gs_force_charge(gpu, overhead());
         gpu->has_primary = true;
         count_context(gpu);
@@ -229,12 +238,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 /* The driver counts the references, so it is asked whether that was the last. */
 static CUresult end_release(CUresult result, struct gs_gpu *gpu, CUdevice device, bool was_reset)
 {
-    unsigned flags;
-    int active;
     if (result != CUDA_SUCCESS || !gpu->has_primary)
         return unlock_contexts(gpu, result);
-    bool ended =
-        DRIVER(cuDevicePrimaryCtxGetState)(device, &flags, &active) == CUDA_SUCCESS && !active;
+    bool ended = primary_is_inactive(device);
     if (ended || was_reset)
         release_memory_of(gpu, NULL);
     if (ended) {

@@ -25,7 +25,8 @@
     X(cuMemMapArrayAsync) X(cuMemMapArrayAsync_ptsz) \
     /* pools.c */ \
     X(cuMemPoolCreate) X(cuMemPoolDestroy) \
-    X(cuDeviceGetDefaultMemPool) X(cuDeviceGetMemPool) X(cuMemGetDefaultMemPool) X(cuMemGetMemPool) \
+    X(cuDeviceGetDefaultMemPool) X(cuDeviceGetMemPool) \
+    X(cuMemGetDefaultMemPool) X(cuMemGetMemPool) \
     X(cuMemAllocAsync) X(cuMemAllocAsync_ptsz) \
     X(cuMemAllocFromPoolAsync) X(cuMemAllocFromPoolAsync_ptsz) \
     /* reserves.c */ \
@@ -41,10 +42,10 @@
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
     X(cuDeviceGetUuid) X(cuDeviceGetUuid_v2) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxGetState) \
     X(cuArrayGetMemoryRequirements) X(cuMipmappedArrayGetMemoryRequirements) \
-    X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuThreadExchangeStreamCaptureMode) \
-    X(cuMemPoolGetAttribute) X(cuDeviceGetGraphMemAttribute) \
+    X(cuStreamGetCtx) X(cuStreamGetDevice) X(cuStreamQuery) X(cuStreamIsCapturing) \
+    X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolGetAttribute) X(cuDeviceGetGraphMemAttribute) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphMemAllocNodeGetParams) \
-    X(cuGraphChildGraphNodeGetGraph)
+    X(cuGraphMemFreeNodeGetParams) X(cuGraphChildGraphNodeGetGraph)
 
 #define GS_HOOKED_NVML(X) X(nvmlDeviceGetMemoryInfo) X(nvmlDeviceGetMemoryInfo_v2)
 

@@ -9,7 +9,7 @@ struct gs_needs {
         struct gs_gpu *gpu;
         CUdevice device;
         uint64_t bytes;
-    } on[]; /* by device number, which is the order in which their locks are taken */
+    } on[GS_MAX_DEVICES]; /* by device number, which is the order in which they are locked */
 };
 
 /* `needs` is NULL for a graph that allocates nothing, and else the caller's to free. */

@@ -28,9 +28,9 @@ static const struct gs_needs *needs_of(CUgraphExec executable)
     return allocates ? record.owner : NULL;
 }
 
-static CUresult upload_locked(CUgraphExec executable, CUstream stream, const struct gs_needs *needs,
-                              struct gs_reserve **reserves)
+static CUresult upload_locked(CUgraphExec executable, CUstream stream, const struct gs_needs *needs)
 {
+    struct gs_reserve *reserves[GS_MAX_DEVICES];
     for (unsigned index = 0; index < needs->count; index++) {
         const struct gs_need *need = &needs->on[index];
         if (!(reserves[index] = gs_reserve_of(need->gpu, need->device, NULL)))
@@ -51,13 +51,12 @@ static CUresult upload_locked(CUgraphExec executable, CUstream stream, const str
 static CUresult upload_if_it_fits(CUgraphExec executable, CUstream stream,
                                   const struct gs_needs *needs)
 {
-    struct gs_reserve *reserves[GS_MAX_DEVICES] = {0};
     for (unsigned index = 0; index < needs->count; index++)
         pthread_mutex_lock(&needs->on[index].gpu->reserve_lock);
-    CUresult result = upload_locked(executable, stream, needs, reserves);
+    CUresult result = upload_locked(executable, stream, needs);
     for (unsigned index = 0; index < needs->count; index++) {
-        if (result != CUDA_SUCCESS && reserves[index])
-            gs_settle(reserves[index]);
+        if (result != CUDA_SUCCESS)
+            gs_settle_reserves(needs->on[index].gpu);
         pthread_mutex_unlock(&needs->on[index].gpu->reserve_lock);
     }
     return result;

@@ -10,7 +10,7 @@
 
 /* Sanitizers and allocators call dlsym while they set themselves up, before the functions that
  * they replace can work. So the path for other names calls nothing in libc but dlvsym. */
-#define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
+#define EARLY __attribute__((disable_sanitizer_instrumentation, no_sanitize("address", "undefined")))
 
 /* musl has neither. It ignores our dlsym too, which is exported only under glibc's versions. */
 #pragma weak dlvsym
@@ -68,9 +68,11 @@ static void *find_nothing(void *handle, const char *name)
     return NULL;
 }
 
+/* From glibc 2.34 it is part of libc, and a build there does not link it. */
 static void *open_libdl(void)
 {
-    return dlopen("libdl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    void *libdl = dlopen("libdl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    return libdl ? libdl : dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD);
 }
 
 gs_lookup gs_libc_dlsym(void)

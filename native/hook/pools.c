@@ -23,7 +23,9 @@ static CUdevice place_of_pool(CUmemoryPool pool)
 static CUdevice place_of(const CUmemLocation *location, CUmemAllocationType type)
 {
     CUdevice device = gs_device_at(location);
-    return device >= 0 ? device : type == CU_MEM_ALLOCATION_TYPE_MANAGED ? WHERE_FIRST_USED : ON_HOST;
+    if (device >= 0)
+        return device;
+    return type == CU_MEM_ALLOCATION_TYPE_MANAGED ? WHERE_FIRST_USED : ON_HOST;
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
@@ -78,6 +80,8 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
 /* A stream need not belong to the current context. */
 static CUresult device_of_stream(CUstream stream, CUdevice *device)
 {
+    if (gs_driver_has(GS_cuStreamGetDevice))
+        return DRIVER(cuStreamGetDevice)(stream, device);
     CUcontext its, current;
     GS_TRY(DRIVER(cuStreamGetCtx)(stream, &its));
     GS_TRY(DRIVER(cuCtxGetCurrent)(&current));
@@ -104,23 +108,29 @@ static CUresult ask_driver(const struct request *request)
                                            request->stream);
 }
 
+/* A pool can let go of memory only once the host has seen its free complete. A busy stream is not
+ * waited for, since it may itself be waiting for this thread. */
+static void undo(const struct request *request)
+{
+    DRIVER(cuMemFreeAsync)(*request->pointer, request->stream);
+    *request->pointer = 0;
+    CUstreamCaptureMode mode = gs_relax_capture();
+    if (DRIVER(cuStreamQuery)(request->stream) == CUDA_SUCCESS)
+        DRIVER(cuStreamSynchronize)(request->stream);
+    gs_restore_capture(mode);
+}
+
 static CUresult allocate_from(struct gs_reserve *reserve, const struct request *request)
 {
     if (!gs_begin_growth(reserve, gs_plus(reserve->live, request->bytes)))
         return gs_refuse(reserve->gpu, request->bytes, "this allocation");
-    CUresult result = ask_driver(request);
-    if (result != CUDA_SUCCESS) {
-        gs_settle(reserve);
-        return result;
-    }
+    GS_TRY(ask_driver(request));
     struct gs_record record = {*request->pointer, request->bytes, reserve->gpu, reserve};
     if (gs_end_growth(reserve) && gs_put(&gs.pooled, record)) {
         reserve->live += request->bytes;
         return CUDA_SUCCESS;
     }
-    /* Freed in stream order and not waited for: the stream may be waiting for this thread. */
-    DRIVER(cuMemFreeAsync)(*request->pointer, request->stream);
-    *request->pointer = 0;
+    undo(request);
     gs_take_back_growth(reserve);
     return gs_refuse(reserve->gpu, request->bytes, "this allocation, before the pool's rounding,");
 }
@@ -136,9 +146,11 @@ static CUresult allocate(struct request request)
         return ask_driver(&request);
     if (device == WHERE_FIRST_USED) {
         cuuint64_t unused;
+        if (pool) /* a handle that we have not seen may be no pool at all */
+            GS_TRY(DRIVER(cuMemPoolGetAttribute)(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &unused));
         GS_TRY(device_of_stream(request.stream, &device));
-        GS_TRY(pool ? DRIVER(cuMemPoolGetAttribute)(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &unused)
-                    : DRIVER(cuDeviceGetMemPool)(&pool, device));
+        if (!pool)
+            GS_TRY(DRIVER(cuDeviceGetMemPool)(&pool, device));
         note_pool(pool, device);
     }
     struct gs_gpu *gpu;
@@ -146,6 +158,8 @@ static CUresult allocate(struct request request)
     pthread_mutex_lock(&gpu->reserve_lock);
     struct gs_reserve *reserve = gs_reserve_of(gpu, device, pool);
     CUresult result = reserve ? allocate_from(reserve, &request) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS)
+        gs_settle_reserves(gpu);
     pthread_mutex_unlock(&gpu->reserve_lock);
     return result;
 }

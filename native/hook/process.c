@@ -41,6 +41,8 @@ struct gs_gpu *gs_gpu_of_uuid(const uint8_t uuid[16])
         index++;
     if (index == gs.gpu_count && index < GS_MAX_DEVICES) {
         memcpy(gs.gpus[index].uuid, uuid, 16);
+        gs.gpus[index].context_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+        gs.gpus[index].reserve_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
         GS_STORE(gs.gpu_count, index + 1);
     }
     pthread_mutex_unlock(&gs.setup_lock);

@@ -28,8 +28,9 @@ struct gs_gpu {
     bool has_primary;
     unsigned context_count; /* with the primary one */
 
-    pthread_mutex_t reserve_lock;
+    pthread_mutex_t reserve_lock; /* recursive: a profiler's callback may synchronise */
     struct gs_reserve *reserves;
+    uint64_t rounded_sizes; /* the bitwise or of the sizes that the driver rounded reserves up to */
 };
 
 struct gs_process {

@@ -95,8 +95,10 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
     nvmlReturn_t result = DRIVER(nvmlDeviceGetMemoryInfo_v2)(device, memory);
     if (result == NVML_SUCCESS && memory) {
         struct view view = view_of(gpu_of_nvml(device), memory->total, memory->free);
-        *memory = (nvmlMemory_v2_t){
-            .version = memory->version, .total = view.total, .free = view.free, .used = view.used};
+        memory->total = view.total;
+        memory->reserved = 0;
+        memory->free = view.free;
+        memory->used = view.used;
     }
     return result;
 }

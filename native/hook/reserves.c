@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { LARGEST_STEP = 32 << 20 };
+
 struct gs_reserve *gs_reserve_of(struct gs_gpu *gpu, CUdevice device, CUmemoryPool pool)
 {
     struct gs_reserve *reserve = gpu->reserves;
@@ -41,11 +43,6 @@ static void set_charge(struct gs_reserve *reserve, uint64_t held)
     reserve->charged = held;
 }
 
-void gs_settle(struct gs_reserve *reserve)
-{
-    set_charge(reserve, held_by(reserve));
-}
-
 void gs_trim(struct gs_reserve *reserve)
 {
     CUstreamCaptureMode mode = gs_relax_capture();
@@ -54,7 +51,16 @@ void gs_trim(struct gs_reserve *reserve)
     else if (!reserve->destroyed)
         DRIVER(cuMemPoolTrimTo)(reserve->pool, 0);
     gs_restore_capture(mode);
-    gs_settle(reserve);
+    set_charge(reserve, held_by(reserve));
+    reserve->overdrawn = reserve->overdrawn && reserve->charged > reserve->allowed;
+}
+
+static void settle(struct gs_reserve *reserve)
+{
+    if (reserve->overdrawn)
+        gs_trim(reserve);
+    else
+        set_charge(reserve, held_by(reserve));
 }
 
 static void trim_pools_but(struct gs_gpu *gpu, const struct gs_reserve *spared)
@@ -80,18 +86,26 @@ static bool grow_to(struct gs_reserve *reserve, uint64_t bytes)
     return true;
 }
 
+/* Drivers do not say in what steps they grow a reserve, so that is learnt from what they do. */
+static uint64_t round_as_seen(const struct gs_gpu *gpu, uint64_t bytes)
+{
+    uint64_t lowest_bit = gpu->rounded_sizes & -gpu->rounded_sizes;
+    uint64_t step = lowest_bit ? gs_least(lowest_bit, LARGEST_STEP) : 1;
+    return gs_plus(bytes, step - 1) / step * step;
+}
+
 bool gs_begin_growth(struct gs_reserve *reserve, uint64_t at_least)
 {
-    if (reserve->overdrawn)
-        gs_trim(reserve);
-    else
-        gs_settle(reserve);
-    return grow_to(reserve, at_least);
+    settle(reserve);
+    bool grows = at_least > reserve->charged;
+    return grow_to(reserve, grows ? round_as_seen(reserve->gpu, at_least) : at_least);
 }
 
 bool gs_end_growth(struct gs_reserve *reserve)
 {
     uint64_t held = held_by(reserve);
+    if (held > reserve->charged || reserve->gpu->rounded_sizes)
+        reserve->gpu->rounded_sizes |= held;
     if (!grow_to(reserve, held))
         return false;
     set_charge(reserve, held);
@@ -100,9 +114,9 @@ bool gs_end_growth(struct gs_reserve *reserve)
 
 void gs_take_back_growth(struct gs_reserve *reserve)
 {
-    uint64_t allowed = reserve->charged;
+    reserve->allowed = reserve->charged;
+    reserve->overdrawn = true;
     gs_trim(reserve);
-    reserve->overdrawn = reserve->charged > allowed;
 }
 
 void gs_settle_reserves(struct gs_gpu *gpu)
@@ -111,7 +125,7 @@ void gs_settle_reserves(struct gs_gpu *gpu)
         return;
     pthread_mutex_lock(&gpu->reserve_lock);
     for (struct gs_reserve **link = &gpu->reserves, *reserve; (reserve = *link);) {
-        gs_settle(reserve);
+        settle(reserve);
         if (reserve->destroyed && !reserve->live) {
             GS_STORE(*link, reserve->next);
             free(reserve);

@@ -13,16 +13,16 @@ struct gs_reserve {
     CUdevice device;
     CUmemoryPool pool; /* NULL for the reserve of graphs */
     uint64_t charged;
-    uint64_t live;  /* bytes that the program has from a pool */
-    bool overdrawn; /* it holds memory that did not fit, and that the driver could not yet free */
-    bool destroyed; /* the pool cannot be asked any more, and goes with its last allocation */
+    uint64_t live;    /* bytes that the program has from a pool */
+    uint64_t allowed; /* while overdrawn, the part that did fit */
+    bool overdrawn;   /* it holds memory that did not fit, and that the driver cannot yet free */
+    bool destroyed;   /* the pool cannot be asked any more, and goes with its last allocation */
 };
 
 /* These need the GPU's reserve_lock. */
 struct gs_reserve *gs_reserve_of(struct gs_gpu *gpu, CUdevice device, CUmemoryPool pool);
 bool gs_begin_growth(struct gs_reserve *reserve, uint64_t at_least);
 bool gs_end_growth(struct gs_reserve *reserve);
-void gs_settle(struct gs_reserve *reserve);
 void gs_trim(struct gs_reserve *reserve);
 void gs_take_back_growth(struct gs_reserve *reserve);
 

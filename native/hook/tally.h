@@ -18,6 +18,15 @@
 
 #define GS_NO_CEILING UINT64_MAX
 
+/* ThreadSanitizer would do this under a lock of its own, which other processes do not see. */
+#if __has_feature(thread_sanitizer)
+__attribute__((noinline, disable_sanitizer_instrumentation))
+#endif
+static inline bool gs_swap_pair_if(union gs_pair *place, union gs_pair old, union gs_pair new)
+{
+    return GS_SWAP_IF(place->both, old.both, new.both);
+}
+
 static inline uint64_t gs_minus(uint64_t from, uint64_t amount)
 {
     return from > amount ? from - amount : 0;
@@ -79,7 +88,7 @@ static inline bool gs_tally_change(struct gs_account_file *file, unsigned row, u
         next.charged = gs_plus(gs_minus(seen.charged, less), more);
         if (next.charged > ceiling)
             return false;
-    } while (!GS_SWAP_IF(file->header.rows[row].tally.both, seen.both, next.both));
+    } while (!gs_swap_pair_if(&file->header.rows[row].tally, seen, next));
     GS_STORE(holding->sequence, sequence);
     return true;
 }
@@ -98,7 +107,7 @@ static inline void gs_tally_clear(struct gs_account_file *file, unsigned row, un
         GS_STORE(holding->bytes[sequence % 2], 0);
         union gs_pair next = {.charged = gs_minus(seen.charged, held),
                               .last_change = sequence << GS_SLOT_BITS | slot};
-        if (GS_SWAP_IF(file->header.rows[row].tally.both, seen.both, next.both))
+        if (gs_swap_pair_if(&file->header.rows[row].tally, seen, next))
             GS_SWAP_IF(holding->sequence, sequence - 1, sequence);
     }
     /* With both cells empty, later sweeps can pass this slot by without a system call. */

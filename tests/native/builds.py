@@ -23,6 +23,7 @@ SANITIZERS = {
     "tsan": ["-fsanitize=thread"],
 }
 SHARED = ("-shared", "-fPIC")
+DRIVER = (*SHARED, "-Wl,-Bsymbolic", "-Wl,-soname,libcuda.so.1")
 
 
 def tool(name: str, package: str) -> str:
@@ -74,5 +75,6 @@ class Builds:
         return self.program("puppet", *flags, name=f"{kind}/puppet", compiler=compiler)
 
     def free_driver(self, folder: str = "free", compiler=("gcc",)) -> Path:
-        flags = [*SHARED, "-Wl,-Bsymbolic", "-Wl,-soname,libcuda.so.1"]
-        return self.program("free_driver", *flags, name=f"{folder}/libcuda.so.1", compiler=compiler)
+        return self.program(
+            "free_driver", *DRIVER, name=f"{folder}/libcuda.so.1", compiler=compiler
+        )

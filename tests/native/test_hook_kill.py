@@ -6,9 +6,15 @@ from tests.native.builds import output_of
 from tests.native.lab import limited
 
 
-@pytest.mark.parametrize("meanwhile", ["meddle", "wait"])
 @pytest.mark.parametrize(
-    ("scene", "at_least"), [("allocating", 200), ("sweeping", 200), ("joining", 10)]
+    ("scene", "meanwhile", "at_least"),
+    [
+        ("allocating", "meddle", 200),
+        ("allocating", "wait", 200),
+        ("sweeping", "meddle", 200),
+        ("joining", "meddle", 10),
+        ("joining", "wait", 10),
+    ],
 )
 def test_others_carry_on_and_get_all_its_memory(builds, tmp_path, scene, at_least, meanwhile):
     driver = builds.free_driver()

@@ -1,4 +1,4 @@
-"""NVIDIA's own libcuda and CUDA runtime. With no GPU they cannot allocate, but they look up truly."""
+"""NVIDIA's own libcuda and CUDA runtime. With no GPU they cannot allocate, but lookups work."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from tests.native import prerequisites
-from tests.native.builds import BUILD, output_of
+from tests.native.builds import BUILD, output_of, tool
 from tests.native.lab import limited
 from tests.native.symbols import base_name, exports_of, hooked_names
 
@@ -96,7 +96,9 @@ def test_nvidias_runtime_receives_the_wrappers(builds, tmp_path, major, version,
     driver = prerequisites.real_driver(version)
     environment = limited(builds.hook(), tmp_path, LD_LIBRARY_PATH=driver)
 
-    lines = output_of([program, "" if linking == "static" else "libcudart"], environment)
+    # With root's powers, the driver would make /dev/nvidiactl and try to load its kernel module.
+    powerless = [tool("unshare", "util-linux"), "--user"]
+    lines = output_of([*powerless, program, "libcudart" * (linking == "shared")], environment)
 
     kept = {tuple(line.split()) for line in lines.splitlines()}
     wrapped = {name for name, file in kept if file == "libgpushare.so"}

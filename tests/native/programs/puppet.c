@@ -133,6 +133,13 @@ long pairs(long count)
     return done;
 }
 
+/* It takes its handle by value. */
+long open_ipc_memory(const CUipcMemHandle *handle)
+{
+    CUdeviceptr pointer;
+    return CALL(cuIpcOpenMemHandle, &pointer, *handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
 /* The child takes over the conversation, and the parent waits. */
 long fork_and_wait(void)
 {
