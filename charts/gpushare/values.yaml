@@ -1,8 +1,10 @@
 # -- The image of the agent, the scheduler and the init container of GPU pods.
 image:
+  # -- Where you pushed it. See docs/installing.md.
   repository: gpushare
   # -- Empty means the chart's appVersion.
   tag: ""
+  # -- Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 # -- For gpushare's own pods, as in `- name: my-registry`.
 imagePullSecrets: []
@@ -26,6 +28,7 @@ admission:
   hideGpus:
     # -- Hide all GPUs from pods that ask for none. This webhook fails open.
     enabled: false
+    # -- Their pods are left alone, as are gpushare's own.
     exemptNamespaces: [kube-system, gpu-operator]
 
 placement:
@@ -33,12 +36,17 @@ placement:
   maxPodsPerGpu: 0
 
 scheduler:
+  # -- All replicas admit pods, and one of them grants.
   replicas: 2
+  # -- The memory limit leaves room for 5,000 nodes and 100,000 pods.
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}
+  # -- Where the scheduler runs. It needs no GPU.
   nodeSelector: {}
+  # -- Taints that the scheduler's pods tolerate.
   tolerations: []
+  # -- While the scheduler is down, no GPU pod can be made.
   priorityClassName: system-cluster-critical
   # -- How long each of gpushare's own webhook certificates lasts: 90 days.
   certificateSeconds: 7776000
@@ -46,9 +54,11 @@ scheduler:
 # -- The stock kube-scheduler that runs beside the extender.
 kubeScheduler:
   image:
+    # -- The upstream image, or a mirror of it.
     repository: registry.k8s.io/kube-scheduler
     # -- Empty means the cluster's own version.
     tag: ""
+  # -- It has no memory limit, as its use grows with the cluster.
   resources:
     requests: {cpu: 100m, memory: 128Mi}
 
@@ -60,12 +70,16 @@ agent:
   # -- The nodes that gpushare serves.
   nodeSelector:
     gpushare.io/enabled: "true"
+  # -- GPU nodes are often tainted, so the agent tolerates everything.
   tolerations:
     - operator: Exists
+  # -- Without its agent, a node takes no GPU pod.
   priorityClassName: system-node-critical
+  # -- For each node's agent.
   resources:
     requests: {cpu: 20m, memory: 128Mi}
     limits: {memory: 512Mi}
+  # -- The kubelet's folder on the node.
   kubeletRoot: /var/lib/kubelet
   # -- Where the NVIDIA driver is on the node: /run/nvidia/driver under the GPU Operator's driver.
   driverRoot: /
@@ -74,8 +88,10 @@ agent:
   overuse:
     # -- What happens to a container that stays over its grant: warn or evict.
     action: warn
+    # -- How long a container may stay over its grant first.
     graceSeconds: 60
   rdma:
+    # -- Offer the node's RDMA NICs.
     enabled: true
     # -- The NICs to offer. Empty means all active ones.
     nics: []
@@ -88,8 +104,9 @@ agent:
     onlyNodeSelector: {}
 
 monitoring:
-  # -- These two need the Prometheus Operator's CRDs.
+  # -- A PodMonitor. It needs the Prometheus Operator's CRDs.
   podMonitor: false
+  # -- A PrometheusRule. It needs them too.
   alertRules: false
   # -- A ConfigMap that Grafana's sidecar loads.
   dashboard: false

@@ -2,7 +2,9 @@
 {{- range list .Values.scheduler.priorityClassName .Values.agent.priorityClassName }}
 {{- if hasPrefix "system-" . }}{{ $system = append $system . }}{{ end }}
 {{- end }}
-{{- if and $system (contains "-gke" .Capabilities.KubeVersion.Version) }}
+{{- /* Some releases of Helm drop a version's suffix. */}}
+{{- $gke := or (contains "-gke" .Capabilities.KubeVersion.Version) (.Capabilities.APIVersions.Has "networking.gke.io/v1") }}
+{{- if and $system $gke }}
 # GKE admits system priority classes outside kube-system only under a quota that names them.
 apiVersion: v1
 kind: ResourceQuota

@@ -1,0 +1,163 @@
+"""The chart, through real Helm 3 and 4."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from gpushare import __version__
+from gpushare.sandbox import tools
+from gpushare.scheduler.settings import SchedulerSettings
+from scripts import render_deploy
+from scripts.render_deploy import CHART, ROOT
+
+EVERYTHING = {
+    "admission": {"translate": True, "hideGpus": {"enabled": True}},
+    "certManager": {"enabled": True},
+    "monitoring": {"podMonitor": True, "alertRules": True, "dashboard": True},
+    "volcano": {"enabled": True},
+    "users": [{"kind": "Group", "name": "researchers"}],
+    "agent": {"rdma": {"onlyNodeSelector": {"gpushare.io/enabled": "rdma"}}},
+}
+
+
+def helm(values=None, version="v1.34.3", major=4):
+    command = [tools.helm(major), "template", "gpushare", CHART, "--namespace=gpushare"]
+    command += [f"--kube-version={version}", "--values=-"]
+    command += ["--api-versions=networking.gke.io/v1"] if "gke" in version else []
+    return subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
+
+
+def render(*arguments, **options):
+    done = helm(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return {(d["kind"], d["metadata"]["name"]): d for d in yaml.safe_load_all(done.stdout) if d}
+
+
+def pod_specs(objects):
+    workloads = ("Deployment", "DaemonSet")
+    return {n: o["spec"]["template"]["spec"] for (k, n), o in objects.items() if k in workloads}
+
+
+def settings_of(objects):
+    text = objects["ConfigMap", "gpushare-scheduler"]["data"]["gpushare.yaml"]
+    return SchedulerSettings.model_validate(yaml.safe_load(text))
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_it_renders_the_same_twice_and_with_either_helm(values):
+    assert helm(values).stdout == helm(values).stdout
+    assert render(values, major=3) == render(values, major=4)
+    assert settings_of(render(values)).cert_manager is bool(values)
+
+
+def test_nothing_needs_a_live_cluster_or_an_install_hook():
+    for template in (CHART / "templates").iterdir():
+        assert not re.search(
+            r"\blookup\b|helm\.sh/hook|\bgen[A-Z]|\brand[A-Z]", template.read_text()
+        )
+    assert "data" not in render()["Secret", "gpushare-certificates"]
+
+
+def test_the_rendered_manifests_are_current():
+    assert (ROOT / "deploy" / "gpushare.yaml").read_text() == render_deploy.render(), "make deploy"
+
+
+def test_the_chart_and_the_package_have_one_version():
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert (chart["version"], chart["appVersion"]) == (__version__, __version__)
+
+
+@pytest.mark.parametrize("major", [3, 4])
+@pytest.mark.parametrize(
+    ("version", "tag"),
+    [
+        ("v1.31.2+k3s1", "v1.31.2"),
+        ("v1.30.11-eks-56e63d8", "v1.30.11"),
+        ("v1.33.5-gke.1200", "v1.33.5"),
+    ],
+)
+def test_a_vendors_version_gives_the_upstream_scheduler_image(version, tag, major):
+    objects = render(version=version, major=major)
+    assert pod_specs(objects)["gpushare-scheduler"]["containers"][1]["image"].endswith(f":{tag}")
+    assert (("ResourceQuota", "gpushare-critical-pods") in objects) is ("gke" in version)
+
+
+def test_a_cluster_older_than_1_30_is_refused():
+    assert "kubeVersion" in helm(version="v1.29.11-eks-56e63d8").stderr
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"schedular": {}}, "schedular"),
+        ({"agent": {"overuse": {"action": "kill"}}}, "action"),
+        ({"agent": {"nodeSelector": {"gpu": True}}}, "nodeSelector"),
+        ({"contextOverhead": 5}, "contextOverhead"),
+        ({"catalogue": {"specs": [{"name": "a", "gpuMemroy": "1Gi"}]}}, "gpuMemroy"),
+    ],
+)
+def test_a_mistake_in_the_values_is_named(values, named):
+    refused = helm(values)
+    assert refused.returncode
+    assert named in refused.stderr
+
+
+def test_every_value_is_documented():
+    lines = (CHART / "values.yaml").read_text().splitlines()
+
+    def undocumented(node, path):
+        for key, value in node.value:
+            if lines[key.start_mark.line - 1].lstrip().startswith("#"):
+                continue
+            if isinstance(value, yaml.MappingNode) and value.value:
+                yield from undocumented(value, f"{path}{key.value}.")
+            else:
+                yield path + key.value
+
+    assert list(undocumented(yaml.compose("\n".join(lines)), "")) == []
+
+
+def test_a_private_registry_and_its_secrets_reach_every_pod():
+    secrets = [{"name": "pull"}]
+    objects = render(
+        {
+            "image": {"repository": "mirror.example/gpushare", "tag": "7"},
+            "kubeScheduler": {"image": {"repository": "mirror.example/kube-scheduler"}},
+            "imagePullSecrets": secrets,
+            "admission": {"imagePullSecrets": secrets},
+        }
+    )
+    for spec in pod_specs(objects).values():
+        assert spec["imagePullSecrets"] == secrets
+        assert all(c["image"].startswith("mirror.example/") for c in spec["containers"])
+    admission = settings_of(objects).admission
+    assert (admission.image, admission.image_pull_secrets) == (
+        "mirror.example/gpushare:7",
+        (*secrets,),
+    )
+
+
+def test_empty_and_zero_values_reach_the_scheduler_as_such():
+    settings = settings_of(render({"runtimeClassName": "", "contextOverhead": 0}))
+    assert not settings.admission.runtime_class_name
+    assert settings.admission.context_overhead_mib == settings.placement.context_overhead_mib == 0
+
+
+def test_only_the_agent_has_host_access_and_nothing_is_privileged():
+    for name, spec in pod_specs(render(EVERYTHING)).items():
+        reaches_host = bool(re.search(r'"host(Path|PID|Network|IPC|Port)"', json.dumps(spec)))
+        assert reaches_host is name.startswith("gpushare-agent")
+        assert all(
+            c["securityContext"]["capabilities"] == {"drop": ["ALL"]} for c in spec["containers"]
+        )
+        assert "privileged" not in json.dumps(spec)
+
+
+def test_no_role_has_a_wildcard_or_reads_others_secrets():
+    for (kind, _), role in render(EVERYTHING).items():
+        for rule in role["rules"] if kind in ("Role", "ClusterRole") else ():
+            assert "*" not in json.dumps(rule)
+            assert "secrets" not in rule["resources"] or (kind == "Role" and rule["resourceNames"])
