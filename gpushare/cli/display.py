@@ -6,13 +6,20 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from gpushare.model.stored import json_name
 
 Cell = str | Text
+STATE_STYLES = {
+    "waiting": "yellow",
+    "running": "green",
+    "succeeded": "cyan",
+    "failed": "red",
+    "stopped": "dim",
+}
 _UNLIMITED_WIDTH = 100_000
 
 
@@ -24,7 +31,7 @@ class Screen(Console):
         if not self.is_terminal:
             self.width = _UNLIMITED_WIDTH
 
-    def show(self, *parts: Cell | Table) -> None:
+    def show(self, *parts: RenderableType) -> None:
         """One part to a line, without the spaces that pad a table's last column."""
         for part in parts:
             for segments in self.render_lines(part, pad=False) or [[]]:
@@ -35,7 +42,7 @@ class Screen(Console):
     def bar(self, parts: Iterable[tuple[int, str]], total: int, width: int = 20) -> Text:
         """Parts are amounts and their styles. Even a small one takes a cell, if any is left."""
         fancy = self.is_terminal and not self.options.ascii_only
-        full, empty = "█░" if fancy else "#."
+        full, empty = "▆▁" if fancy else "#."
         bar, reached = Text(), 0
         for amount, style in parts:
             if amount > 0:

@@ -16,6 +16,16 @@ from gpushare.model.errors import GpushareError
 
 COMMANDS = {
     "status": "show who holds each GPU and NIC, and what still fits",
+    "top": "show how much of its grant each container uses",
+    "explain": "say why a pod waits, and what would let it run",
+    "doctor": "check an install, and name the fix for each fault",
+    "clusters": "show the free GPU memory and RDMA of each cluster",
+    "specs": "list the named sizes that clusters offer",
+    "images": "list the named images that clusters offer",
+    "submit": "run a job in the cluster where it fits best",
+    "jobs": "list submitted jobs and their states",
+    "logs": "print a job's output",
+    "cancel": "stop a job",
     "run": "run a local command under a GPU memory limit",
     "check": "show what manifests ask for, or why they would be refused",
     "probe": "show the GPUs or RDMA NICs that this machine would advertise",

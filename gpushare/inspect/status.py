@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpushare.kube.survey import Survey
+from gpushare.model import names
 from gpushare.model.errors import GpushareError
 from gpushare.model.wording import counted
 from gpushare.placement.ledger import Ledger
@@ -181,11 +182,15 @@ def _pools(ledger: Ledger, namespace: str | None) -> Iterator[Allowance]:
 
 
 def _queues(survey: Survey) -> Iterator[Allowance]:
-    held, waiting = survey.queues.held(survey.ledger), survey.queues.waiting(survey.ledger)
-    for name, queue in sorted(survey.queues.by_name.items()):
-        used = sum(held[name].card_mib.values())
+    book = survey.queues
+    theirs = (pod for pod in survey.ledger.waiting() if pod.scheduler == names.VOLCANO_SCHEDULER)
+    waiting = Counter(map(book.queue_of, theirs))
+    for name, queue in sorted(book.queues.items()):
+        use = book.use(name)
+        used = sum(use.card_mib.values())
         note = f"{waiting[name]} waiting" if waiting[name] else ""
-        problem = None if queue.state == "Open" else queue.state
-        yield Allowance("queue", name, "memory", used, queue.gpu_memory_mib, note, problem)
+        problem = queue.problem or (None if queue.state == "Open" else queue.state)
+        if use.pods or waiting[name] or queue.gpu_memory_mib is not None:
+            yield Allowance("queue", name, "memory", used, queue.gpu_memory_mib, note, problem)
         if queue.rdma_gbps is not None:
-            yield Allowance("queue", name, "rdma", held[name].rdma_gbps, queue.rdma_gbps)
+            yield Allowance("queue", name, "rdma", use.rdma_gbps, queue.rdma_gbps)

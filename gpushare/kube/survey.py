@@ -1,20 +1,19 @@
 """One look at a cluster with a user's own credentials, for the command line."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpushare.kube.client import ApiError, Client, Json
+from gpushare.kube.queues import read_queues
 from gpushare.kube.snapshot import read_ledger
 from gpushare.model import names
 from gpushare.model.errors import GpushareError
 from gpushare.model.installation import Installation
 from gpushare.placement.ledger import Ledger
-from gpushare.placement.queue_use import Queues, read_queues
+from gpushare.placement.queues import QueueBook
 from gpushare.placement.settings import PlacementSettings
 
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
-VOLCANO = "/apis/scheduling.volcano.sh/v1beta1"
 CATALOGUE = "gpushare-catalogue"
 
 
@@ -26,7 +25,7 @@ class NotInstalledError(GpushareError):
 class Survey:
     installation: Installation
     ledger: Ledger
-    queues: Queues = field(default_factory=Queues)
+    queues: QueueBook = field(default_factory=QueueBook)
     # Unread, so that a mistake in it stops only the commands that need it.
     catalogue: str = ""
 
@@ -39,9 +38,8 @@ async def read_survey(api: Client) -> Survey:
             "context_overhead_mib": installation.context_overhead,
         }
     )
-    ledger, queues = await asyncio.gather(
-        read_ledger(api, settings, installation.namespace), _read_queues(api, installation)
-    )
+    ledger = await read_ledger(api, settings, installation.namespace)
+    queues = await read_queues(api, ledger) if installation.volcano else QueueBook()
     return Survey(installation, ledger, queues, catalogue)
 
 
@@ -65,6 +63,13 @@ async def find(api: Client, path: str) -> Json | None:
         if error.status == 404:
             return None
         raise
+
+
+async def own_pods(api: Client, installation: Installation, component: str) -> list[Json]:
+    return await api.list(
+        f"/api/v1/namespaces/{installation.namespace}/pods",
+        labelSelector=f"app.kubernetes.io/name=gpushare,{names.COMPONENT_LABEL}={component}",
+    )
 
 
 def advice(error: GpushareError) -> str:
@@ -93,16 +98,3 @@ async def _find_namespace(api: Client) -> str:
         if subject.get("namespace"):
             return str(subject["namespace"])
     raise NotInstalledError("gpushare is not installed: install its Helm chart")
-
-
-async def _read_queues(api: Client, installation: Installation) -> Queues:
-    if not installation.volcano:
-        return Queues()
-    try:
-        return read_queues(
-            await api.list(f"{VOLCANO}/queues"), await api.list(f"{VOLCANO}/podgroups")
-        )
-    except ApiError as error:
-        if error.status == 404:
-            return Queues()
-        raise

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from gpushare.model.pod import PodFacts
 from gpushare.placement.constraints import node_obstacles
-from gpushare.placement.decide import Question
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.node_state import Card, NodeState
+from gpushare.placement.question import Question
 from gpushare.placement.refusal import Refusal
 
 

@@ -1,0 +1,126 @@
+"""The flags of ``gpushare submit``, and the order that they make."""
+
+import argparse
+import re
+
+from pydantic import ValidationError
+
+from gpushare.cli.connection import object_name
+from gpushare.fleet.manifests import Order, new_name
+from gpushare.model.catalogue import Sizing, check_ram
+from gpushare.model.errors import InvalidValueError
+from gpushare.model.stored import json_name
+
+_SIZES = {
+    "gpu_memory": ("SIZE", "on each GPU: 4Gi, or a share such as 50%%"),
+    "gpu_count": ("N", "GPUs for each worker; alone, it asks for whole GPUs"),
+    "gpu_model": ("MODELS", "such as A100,H100"),
+    "rdma_bandwidth": ("RATE", "such as 100Gbps"),
+    "cpu": ("N", "such as 4 or 500m"),
+    "memory": ("SIZE", "RAM, such as 16Gi"),
+}
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_MOST_WORKERS = 10_000
+
+
+def add_order_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--image", required=True, help="an image, or a name from gpushare images")
+    add("--spec", metavar="NAME", help="a size from gpushare specs")
+    sizes = parser.add_argument_group("each worker's size, instead of --spec")
+    for field, (metavar, text) in _SIZES.items():
+        sizes.add_argument(_flag(field), metavar=metavar, help=text)
+    for flag, parse, metavar, text in (
+        ("--env", _pair, "K=V", "an environment variable"),
+        ("--param", _pair, "K=V", "adds the argument --K=V"),
+        ("--volume", _volume, "PVC:PATH", "mounts a PersistentVolumeClaim"),
+    ):
+        text += "; may be repeated"
+        add(flag, type=parse, action="append", default=[], metavar=metavar, help=text)
+    add("--workdir", type=_absolute, metavar="DIR", help="default: the image's")
+    add("--shm-size", type=_ram, metavar="SIZE", help="of /dev/shm, such as 8Gi")
+    add("--workers", type=_workers, default=1, metavar="N", help="pods that work together")
+    add("--queue", type=object_name, help="a Volcano queue; the workers then start as a gang")
+    add("--timeout", type=_duration, metavar="D", help="the longest that it may run: 90m, 1h30m")
+    add("command", nargs="*", metavar="CMD", help="after --; default: the image's entry point")
+
+
+def read_order(args: argparse.Namespace) -> Order:
+    """Raises InvalidValueError for flags that do not go together."""
+    sizes = {field: value for field in _SIZES if (value := getattr(args, field)) is not None}
+    if args.spec and sizes:
+        raise InvalidValueError(f"give either --spec or {_flag(next(iter(sizes)))}, not both")
+    if not args.spec and not sizes.keys() & {"gpu_memory", "gpu_count", "rdma_bandwidth"}:
+        raise InvalidValueError("give --spec, --gpu-memory, --gpu-count or --rdma-bandwidth")
+    if args.timeout and args.purpose == "inference":
+        raise InvalidValueError("--for inference runs until it is cancelled: remove --timeout")
+    return Order(
+        name=new_name(args.image),
+        image=args.image,
+        size=args.spec or _sizing(sizes),
+        purpose=args.purpose or "train",
+        command=args.command,
+        env=dict(args.env),
+        params=args.param,
+        volumes=args.volume,
+        workdir=args.workdir,
+        shm_size=args.shm_size,
+        workers=args.workers,
+        queue=args.queue,
+        timeout_seconds=args.timeout,
+    )
+
+
+def _sizing(sizes: dict[str, str]) -> Sizing:
+    try:
+        return Sizing.model_validate({json_name(field): value for field, value in sizes.items()})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flags = "".join(f"{_flag(f)}: " for f in sizes if json_name(f) in fault["loc"])
+        raise InvalidValueError(flags + fault["msg"].removeprefix("Value error, ")) from None
+
+
+def _flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not re.fullmatch(r"[^-\s]\S*", key):
+        raise argparse.ArgumentTypeError(f'"{text}" is not NAME=VALUE, such as lr=0.1')
+    return key, value
+
+
+def _volume(text: str) -> tuple[str, str]:
+    if text.count(":") != 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not PVC:PATH, such as datasets:/data')
+    claim, _, path = text.partition(":")
+    return object_name(claim), _absolute(path)
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise argparse.ArgumentTypeError(f'"{path}" is not an absolute path, such as /data')
+    return path
+
+
+def _ram(text: str) -> str:
+    try:
+        check_ram(text)
+    except InvalidValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
+
+
+def _workers(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,4}", text) or int(text) > _MOST_WORKERS:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a number from 1 to {_MOST_WORKERS}')
+    return int(text)
+
+
+def _duration(text: str) -> float:
+    part = r"([0-9]+(?:\.[0-9]+)?)([dhms])"
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
+    if not re.fullmatch(f"({part})+", text) or not 0 < seconds < 1 << 31:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a duration: write 45s, 90m, 1h30m or 2d')
+    return seconds

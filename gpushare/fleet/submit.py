@@ -1,0 +1,100 @@
+"""Collects the clusters' bids for an order, and creates it in one of them, once."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from gpushare.fleet.bids import Bid, make_bid, rank_bids
+from gpushare.fleet.manifests import Order, collection_path
+from gpushare.fleet.reach import Fleet
+from gpushare.kube.client import ApiError, Client, Json
+from gpushare.kube.survey import find, read_survey
+from gpushare.model.errors import GpushareError
+
+_PAUSES = (0.5, 2.0)
+
+
+def collect_bids(fleet: Fleet, namespace: str | None, order: Order) -> list[Bid]:
+    """Best first. The first can take the order."""
+
+    async def query(api: Client) -> Bid:
+        bid = make_bid(await read_survey(api), namespace or api.namespace, order)
+        if bid.manifests and (objection := await _objection(api, order, bid.manifests)):
+            return replace(bid, verdict="never", reason=objection, manifests=())
+        return bid
+
+    bids = rank_bids(
+        [
+            replace(answer.value or Bid("unavailable", answer.why_not), cluster=answer.cluster)
+            for answer in fleet.ask(query)
+        ]
+    )
+    if not bids[0].manifests:
+        lines = "".join(f"\n  {bid.cluster}: {bid.reason}" for bid in bids)
+        raise GpushareError(f"no cluster can run this, so nothing was submitted:{lines}")
+    return bids
+
+
+async def create_all(api: Client, bid: Bid) -> None:
+    """The workload owns the rest, so that they go with it."""
+    workload, *companions = bid.manifests
+    name, namespace = workload["metadata"]["name"], workload["metadata"]["namespace"]
+    where = f"--cluster {bid.cluster} -n {namespace}"
+    try:
+        created = await _create(api, workload)
+    except _NoAnswerError as error:
+        raise GpushareError(
+            f"{error}, so {name} may or may not exist. It was sent nowhere else. "
+            f"Before you submit again, look: gpushare jobs {where}"
+        ) from None
+    owner = {key: workload[key] for key in ("apiVersion", "kind")}
+    owner |= {"name": name, "uid": created["metadata"]["uid"]}
+    try:
+        for one in companions:
+            await _create(api, one | {"metadata": one["metadata"] | {"ownerReferences": [owner]}})
+    except GpushareError as error:
+        outcome = f"Cancel it: gpushare cancel {name} {where}"
+        with suppress(ApiError):
+            await api.delete(f"{collection_path(workload)}/{name}", propagationPolicy="Background")
+            outcome = "It was withdrawn"
+        raise GpushareError(f"{name} lacks its {one['kind']}: {error}. {outcome}") from None
+
+
+class _NoAnswerError(GpushareError):
+    """The write may have happened, or may yet."""
+
+
+async def _create(api: Client, manifest: Json) -> Json:
+    """Every attempt has the same name, so at most one of them takes effect."""
+    path, doubt = collection_path(manifest), None
+    for pause in (0, *_PAUSES):
+        await asyncio.sleep(pause)
+        try:
+            if doubt and (found := await find(api, f"{path}/{manifest['metadata']['name']}")):
+                return found
+            return await api.create(path, manifest)
+        except ApiError as error:
+            if not doubt and 0 < error.status < 500:
+                raise
+            doubt = doubt or error
+    raise _NoAnswerError(str(doubt))
+
+
+async def _objection(api: Client, order: Order, manifests: Sequence[Json]) -> str | None:
+    """What only the cluster can tell: the user's rights, its own rules, and where data is."""
+    namespace = manifests[0]["metadata"]["namespace"]
+    try:
+        for manifest in manifests:
+            await api.create(collection_path(manifest), manifest, dryRun="All")
+        for claim, _ in order.volumes:
+            if not await find(
+                api, f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}"
+            ):
+                return f'there is no PersistentVolumeClaim "{claim}" in namespace "{namespace}"'
+    except ApiError as error:
+        if not 400 <= error.status < 500:
+            raise
+        no_right = "cannot create resource" in str(error)
+        return f"{error}" + ". Name your namespace with -n, or ask for that right" * no_right
+    return None

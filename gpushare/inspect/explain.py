@@ -1,0 +1,85 @@
+"""Why a pod waits, and what would let it run."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpushare.inspect.remedies import remedies
+from gpushare.kube.client import Client, Json, pod_path
+from gpushare.kube.survey import Survey, find, read_survey
+from gpushare.model.errors import GpushareError
+from gpushare.model.grant import Grant
+from gpushare.model.pod import read_pod
+from gpushare.model.request import ContainerRequest
+from gpushare.model.sizes import format_bandwidth, format_size
+from gpushare.model.wording import counted
+from gpushare.placement.holdup import why_unplaced, why_unstarted
+from gpushare.placement.prospects import Prospects, Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    namespace: str
+    pod: str
+    state: str
+    message: str
+    asks: str | None = None
+    # Only while it waits.
+    cause: str | None = None
+    reasons: Sequence[Reason] = ()
+    remedies: Sequence[str] = ()
+
+
+async def read_explanation(api: Client, namespace: str, name: str) -> Explanation:
+    survey = await read_survey(api)
+    if resource := await find(api, pod_path(namespace, name)):
+        return explain(survey, resource)
+    known = [f"{pod.namespace}/{pod.name}" for pod in survey.ledger.pods.values() if pod.asks]
+    guesses = [other for other in known if other.partition("/")[2].startswith(name)]
+    guesses = guesses or difflib.get_close_matches(f"{namespace}/{name}", known[:5000], 1, 0.8)
+    hint = f"did you mean {guesses[0]}?" if guesses else "give its namespace with -n"
+    raise GpushareError(f'there is no pod "{name}" in namespace "{namespace}": {hint}')
+
+
+def explain(survey: Survey, resource: Json) -> Explanation:
+    pod, status = read_pod(resource), resource.get("status") or {}
+    asks = "; ".join(map(_describe, pod.request.containers)) if pod.request else None
+    told = Explanation(pod.namespace, pod.name, "waiting", "", asks)
+    if pod.finished:
+        message = status.get("message") or "it has ended, and holds nothing"
+        return replace(told, state=status["phase"].lower(), message=message)
+    if pod.node:
+        reason = why_unstarted(resource)
+        if status.get("phase") == "Running" and reason.cause == "starting":
+            holds = _describe_grant(pod.grant) if pod.grant else pod.problem or "nothing"
+            return replace(told, state="running", message=f"on {pod.node}, where it holds {holds}")
+        remedy = f"See its events: kubectl -n {pod.namespace} describe pod {pod.name}"
+        return replace(told, message=reason.message, cause=reason.cause, remedies=[remedy])
+    reason = why_unplaced(survey.ledger, survey.queues, resource)
+    prospects = Prospects(survey.ledger, survey.queues, pod, resource["spec"])
+    return replace(
+        told,
+        message=reason.message,
+        cause=reason.cause,
+        reasons=prospects.reasons() if reason.nodes else (),
+        remedies=remedies(prospects, reason),
+    )
+
+
+def _describe(container: ContainerRequest) -> str:
+    parts = []
+    if container.gpu_count:
+        kind = f"{' or '.join(container.gpu_models)} GPU".strip()
+        mib = container.gpu_memory_mib
+        amount = format_size(mib) if mib else f"{container.gpu_percent:g}%"
+        share = f"{amount} on {'each of ' * (container.gpu_count > 1)}" * container.hooked
+        parts.append(share + counted(container.gpu_count, kind if share else f"whole {kind}"))
+    if container.rdma_gbps:
+        parts.append(f"{format_bandwidth(container.rdma_gbps)} of RDMA")
+    return " and ".join(parts)
+
+
+def _describe_grant(grant: Grant) -> str:
+    gpus = [f"{format_size(g.memory_mib)} of {g.model}" for c in grant.containers for g in c.gpus]
+    nics = [f"{format_bandwidth(gbps)} of {name}" for name, gbps in grant.nic_use().items()]
+    return ", ".join(gpus + nics)

@@ -1,0 +1,158 @@
+"""Checks of nodes, their agents and their devices. Nodes with the same fault share a finding."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from gpushare.inspect.control_checks import pod_trouble
+from gpushare.inspect.evidence import Evidence
+from gpushare.inspect.finding import Finding, Findings, fault, reinstall, warning
+from gpushare.kube.client import Json
+from gpushare.kube.feed import is_serving
+from gpushare.model import names
+from gpushare.model.node import NodeFacts, read_node
+from gpushare.model.quantity import parse_quantity
+from gpushare.model.sizes import format_size
+from gpushare.model.wording import counted, some
+
+# What NVIDIA's feature discovery and GKE put on nodes that have GPUs.
+_GPU_LABELS = (
+    "nvidia.com/gpu.product",
+    "nvidia.com/gpu.present",
+    "cloud.google.com/gke-accelerator",
+)
+_NVIDIA_RESOURCE = "nvidia.com/gpu"
+
+
+def opt_in(evidence: Evidence) -> Findings:
+    if not evidence.daemon_sets:
+        yield fault("the DaemonSet gpushare-agent is missing", reinstall(evidence.installation))
+        return
+    label = " ".join(f"{key}={value}" for key, value in _selectors(evidence)[0].items())
+    rule = f"gpushare serves only nodes labelled {label}" if label else "gpushare serves all nodes"
+    chosen = {node.name for node, _ in _opted_in(evidence)}
+    fix = f"kubectl label node NODE {label}"
+    if not chosen:
+        yield fault(f"{rule}, and there are none", f"for each node to share: {fix}")
+        return
+    yield Finding("ok", f"{rule}: {len(chosen):,} of {len(evidence.nodes):,}")
+    forgotten = [
+        node["metadata"]["name"]
+        for node in evidence.nodes
+        if node["metadata"]["name"] not in chosen
+        and any(key in node["metadata"].get("labels", {}) for key in _GPU_LABELS)
+        and not _allocatable(node, _NVIDIA_RESOURCE)
+    ]
+    if forgotten:
+        yield warning(f"nothing offers the GPUs of {some(forgotten)}", f"to share them: {fix}")
+
+
+def agents(evidence: Evidence) -> Findings:
+    pods: dict[str, list[Json]] = defaultdict(list)
+    for pod in evidence.agents:
+        pods[pod["spec"].get("nodeName", "")].append(pod)
+    nodes = list(_opted_in(evidence))
+    found = [
+        (node.name, finding)
+        for node, resource in nodes
+        for finding in _agent_faults(evidence, node, resource, pods[node.name])
+    ]
+    yield from _by_node(found)
+    if nodes and not found:
+        yield Finding("ok", f"{counted(len(nodes), 'agent')} ready and registered with the kubelet")
+
+
+def devices(evidence: Evidence) -> Findings:
+    nodes = [node for node, _ in _opted_in(evidence)]
+    found = [(node.name, finding) for node in nodes for finding in _device_faults(node)]
+    yield from _by_node(found)
+    inventories = [node.inventory for node in nodes if node.inventory]
+    if inventories and not found:
+        gpus = counted(sum(len(inventory.gpus) for inventory in inventories), "GPU")
+        nics = counted(sum(len(inventory.nics) for inventory in inventories), "RDMA NIC")
+        yield Finding("ok", f"{gpus} and {nics}, all healthy")
+
+
+def grants(evidence: Evidence) -> Findings:
+    assert evidence.ledger
+    for pod in evidence.ledger.pods.values():
+        if pod.problem:
+            effect = f", so {pod.node} takes no pods" if pod.node else ""
+            fix = f"kubectl -n {pod.namespace} delete pod {pod.name}"
+            yield fault(f"pod {pod.namespace}/{pod.name}: {pod.problem}{effect}", fix)
+    for name, state in sorted(evidence.ledger.nodes.items()):
+        for gpu in state.gpus:
+            if (excess := state.used_mib.get(gpu.uuid, 0) - gpu.memory_mib) > 0:
+                text = f"GPU {gpu.index} of {name} is overbooked by {format_size(excess)}"
+                yield fault(
+                    text, f"delete one of its pods, which you see in: gpushare status {name}"
+                )
+
+
+def _agent_faults(
+    evidence: Evidence, node: NodeFacts, resource: Json, pods: list[Json]
+) -> Findings:
+    kubectl = f"kubectl -n {evidence.installation.namespace}"
+    select = f"-l {names.COMPONENT_LABEL}=agent"
+    if not pods:
+        yield fault("no agent pod", f"see its events: {kubectl} describe daemonset {select}")
+    elif not any(map(is_serving, pods)):
+        yield fault(
+            f"the agent is not ready: {pod_trouble(pods[0])}",
+            f"see why, then check the chart's agent.kubeletRoot: {kubectl} logs {select} --prefix",
+        )
+    elif node.problem or node.inventory is None:
+        text = node.problem or "the agent has published no inventory"
+        yield fault(text, f"see why: {kubectl} logs {select} --prefix")
+    elif node.inventory.gpus and not _allocatable(resource, names.GPU_MEMORY):
+        text = f"the node's status lacks {names.GPU_MEMORY}, so no GPU pod is placed"
+        yield fault(text, f"the agent writes it; see why not: {kubectl} logs {select} --prefix")
+    if node.inventory and node.inventory.gpus and _allocatable(resource, _NVIDIA_RESOURCE):
+        yield warning(
+            "NVIDIA's device plugin offers GPUs too, and both may hand out the same card",
+            "turn it off there (label nvidia.com/gpu.deploy.device-plugin=false), "
+            "or leave its cards out with the chart's agent.excludeGpus",
+        )
+
+
+def _device_faults(node: NodeFacts) -> Findings:
+    if node.inventory is None:
+        return
+    for gpu in node.inventory.gpus:
+        if gpu.unavailable:
+            fix = "look at it with nvidia-smi on the node; drain the node to reset or replace it"
+            yield fault(f"GPU {gpu.index} takes no pods: {gpu.unavailable}", fix)
+    for nic in node.inventory.nics:
+        if nic.unavailable:
+            fix = "look at its link with ibstat on the node"
+            yield fault(f"{nic.name} takes no pods: {nic.unavailable}", fix)
+    probe = "see what the node finds: gpushare probe gpu, and gpushare probe rdma"
+    for problem in node.inventory.problems:
+        yield warning(f"the agent reports: {problem}", f"unless that is intended, {probe}")
+    if not node.inventory.gpus and not node.inventory.nics:
+        fix = f"check NVIDIA's driver and the chart's runtimeClassName, and {probe}"
+        yield fault("the agent finds no GPU or RDMA NIC", fix)
+
+
+def _by_node(found: Iterable[tuple[str, Finding]]) -> Findings:
+    nodes: dict[Finding, list[str]] = defaultdict(list)
+    for node, finding in found:
+        nodes[finding].append(node)
+    for finding, affected in nodes.items():
+        yield Finding(finding.result, f"{some(affected)}: {finding.message}", finding.fix)
+
+
+def _selectors(evidence: Evidence) -> list[Mapping[str, str]]:
+    in_order = sorted(evidence.daemon_sets, key=lambda each: each["metadata"]["name"])
+    return [each["spec"]["template"]["spec"].get("nodeSelector") or {} for each in in_order]
+
+
+def _opted_in(evidence: Evidence) -> Iterator[tuple[NodeFacts, Json]]:
+    selectors = _selectors(evidence)
+    for resource in evidence.nodes:
+        labels = resource["metadata"].get("labels") or {}
+        if any(selector.items() <= labels.items() for selector in selectors):
+            yield read_node(resource), resource
+
+
+def _allocatable(node: Json, resource: str) -> bool:
+    return bool(parse_quantity((node.get("status") or {}).get("allocatable", {}).get(resource, 0)))

@@ -1,0 +1,102 @@
+"""What containers use of their grants, from the agents' metrics."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from gpushare.kube.client import ApiError, Client, Json, pod_path
+from gpushare.kube.feed import is_serving
+from gpushare.kube.survey import advice, own_pods
+from gpushare.model.installation import Installation
+from gpushare.model.sizes import MIB
+
+_AGENT_PORT = 9400
+_AT_ONCE = 32
+_SECONDS_EACH = 5
+_PREFIX = "gpushare_container_"
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One container on one GPU. What the driver does not report is None."""
+
+    namespace: str
+    pod: str
+    container: str
+    node: str
+    gpu: str
+    gpu_index: int | None
+    granted_mib: int
+    used_mib: int | None
+    refused_allocations: int | None
+    # Even a CUDA context would count, so nothing in the container has the GPU open.
+    idle: bool
+    over_grant: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Silence:
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Top:
+    containers: Sequence[Use]
+    unreachable: Sequence[Silence]
+
+
+async def read_top(api: Client, installation: Installation, namespace: str | None) -> Top:
+    agents: dict[str, Json] = {}
+    for pod in await own_pods(api, installation, "agent"):
+        node = pod["spec"].get("nodeName")
+        # A rolling update leaves two on a node.
+        if node and (node not in agents or is_serving(pod)):
+            agents[node] = pod
+    turn = asyncio.Semaphore(_AT_ONCE)
+    uses: list[Use] = []
+    silent: list[Silence] = []
+
+    async def scrape(node: str, pod: Json) -> None:
+        path = pod_path(installation.namespace, f"{pod['metadata']['name']}:{_AGENT_PORT}")
+        try:
+            async with turn, asyncio.timeout(_SECONDS_EACH):
+                uses.extend(read_uses(await api.text(f"{path}/proxy/metrics")))
+        except ApiError as error:
+            silent.append(Silence(node, advice(error)))
+        except (TimeoutError, ValueError, KeyError):
+            silent.append(Silence(node, f"no readable metrics within {_SECONDS_EACH} s"))
+
+    await asyncio.gather(*(scrape(node, pod) for node, pod in agents.items()))
+    wanted = (use for use in uses if namespace in (None, use.namespace))
+    return Top(
+        sorted(wanted, key=lambda use: (use.namespace, use.pod, use.container, use.gpu_index or 0)),
+        sorted(silent, key=lambda silence: silence.node),
+    )
+
+
+def read_uses(metrics: str) -> Iterator[Use]:
+    indexes: dict[str, int] = {}
+    values: dict[tuple[str, str, str, str, str], dict[str, int]] = defaultdict(dict)
+    for family in text_string_to_metric_families(metrics):
+        for sample in family.samples:
+            at = sample.labels
+            if sample.name == "gpushare_gpu_memory_capacity_bytes":
+                indexes[at["gpu"]] = int(at["index"])
+            elif sample.name.startswith(_PREFIX) and "gpu" in at:
+                key = at["namespace"], at["pod"], at["container"], at["node"], at["gpu"]
+                values[key][sample.name.removeprefix(_PREFIX)] = int(sample.value)
+    for key, found in values.items():
+        used = found.get("gpu_memory_used_bytes")
+        yield Use(
+            *key,
+            gpu_index=indexes.get(key[-1]),
+            granted_mib=found["gpu_memory_granted_bytes"] // MIB,
+            used_mib=None if used is None else used // MIB,
+            refused_allocations=found.get("refused_allocations_total"),
+            idle=used == 0,
+            over_grant=bool(found.get("over_grant")),
+        )

@@ -1,0 +1,98 @@
+"""Checks that Volcano's scheduler is set up to ask gpushare."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+
+from gpushare.inspect.control_checks import webhook_faults
+from gpushare.inspect.evidence import VOLCANO_CONFIG, Evidence
+from gpushare.inspect.finding import Finding, Findings, fault, warning
+from gpushare.kube.client import Json
+from gpushare.model import names
+from gpushare.model.queue import read_queue
+
+_SERVICE = "gpushare-volcano"
+_VERBS = {
+    "predicate": "pods are sent to GPUs that cannot hold them",
+    "prioritize": "GPUs are packed loosely",
+    "jobReady": "a gang may be bound in part",
+    "preemptable": "pods may be evicted in vain",
+    "reclaimable": "pods may be evicted in vain",
+}
+
+
+def volcano(evidence: Evidence) -> Findings:
+    if not evidence.installation.volcano:
+        if evidence.volcano_queues:
+            text = "Volcano is installed, but its queues and gangs do not apply to gpushare's pods"
+            yield warning(text, "if they should, set the chart's volcano.enabled")
+        else:
+            yield Finding("ok", "not in use")
+        return
+    yield from webhook_faults(evidence, "Mutating", _SERVICE, evidence.volcano_webhook)
+    if not evidence.volcano_queues:
+        text = "volcano.enabled is on, but Volcano is not installed, so pods that name it wait"
+        yield warning(text, "install Volcano, or turn that value off")
+    elif not evidence.volcano_configs:
+        text = f"not checked: there is no ConfigMap {VOLCANO_CONFIG}"
+        yield warning(text, "compare Volcano's scheduler configuration with docs/volcano.md")
+    for config in evidence.volcano_configs:
+        yield from _config_faults(config, evidence.installation.namespace)
+    for queue in map(read_queue, evidence.volcano_queues):
+        edit = f"kubectl edit queue {queue.name}"
+        if queue.problem:
+            yield fault(f'queue "{queue.name}" is invalid: {queue.problem}', edit)
+        elif queue.gpu_memory_mib == 0 and queue.name != "root":
+            text = f'queue "{queue.name}" allows no GPU memory'
+            yield warning(text, f"a bare number in {names.GPU_MEMORY} means bytes; add Gi: {edit}")
+
+
+def _config_faults(config: Json, namespace: str) -> Findings:
+    edit = f"kubectl -n {config['metadata']['namespace']} edit configmap {VOLCANO_CONFIG}"
+    try:
+        parsed = yaml.safe_load(config["data"]["volcano-scheduler.conf"])
+        plugins = {
+            plugin["name"]: dict(plugin.get("arguments") or {})
+            for tier in parsed.get("tiers") or ()
+            for plugin in tier.get("plugins") or ()
+        }
+    except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
+        what = " ".join(str(error).split())
+        yield fault(f"volcano-scheduler.conf cannot be read: {what}", f"correct it: {edit}")
+        return
+    if "extender" not in plugins:
+        text = "Volcano's scheduler lacks the extender plugin, so it never asks gpushare"
+        yield fault(text, f"add it as docs/volcano.md shows: {edit}")
+        return
+    if "gang" not in plugins:
+        text = "Volcano's scheduler lacks the gang plugin, so gangs may start in part"
+        yield warning(text, f"add it: {edit}")
+    for finding in _argument_faults(plugins["extender"], namespace):
+        yield Finding(finding.result, finding.message, f"{finding.fix}: {edit}")
+
+
+def _argument_faults(arguments: Mapping[str, Any], namespace: str) -> Findings:
+    url, host = str(arguments.get("extender.urlPrefix", "")), f"{_SERVICE}.{namespace}"
+    if not _reaches(url, host):
+        text = f"Volcano's extender is at \"{url}\", which is not gpushare's Service"
+        yield warning(text, f"unless it leads there, set extender.urlPrefix: http://{host}.svc")
+    for verb, harm in _VERBS.items():
+        if arguments.get(key := f"extender.{verb}Verb") != verb:
+            result = fault if verb in ("predicate", "jobReady") else warning
+            yield result(f"Volcano does not call {verb}, so {harm}", f"set {key}: {verb}")
+    if arguments.get("extender.ignorable") is True:
+        text = "Volcano passes every node while gpushare is down"
+        yield fault(text, "set extender.ignorable: false")
+    if arguments.get(key := "extender.onSessionOpenVerb"):
+        yield fault(f"gpushare does not serve {key}, so no predicate runs", f"remove {key}")
+
+
+def _reaches(url: str, host: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        plain = parts.scheme == "http" and parts.port in (None, 80) and not parts.path.strip("/")
+    except ValueError:
+        return False
+    return plain and f"{parts.hostname}.".startswith(f"{host}.")

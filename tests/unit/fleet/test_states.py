@@ -1,0 +1,65 @@
+import re
+
+import pytest
+
+from gpushare.fleet.manifests import CANCELLED_LABEL, Order, manifests, new_name
+from gpushare.fleet.states import standing
+from gpushare.model.catalogue import Sizing
+
+
+def workload(*conditions, cancelled=False, **order):
+    made = manifests(Order("j", "i", "s", **order), "team", Sizing(gpuCount=1), "i")[0]
+    made["metadata"]["labels"] |= {CANCELLED_LABEL: "true"} if cancelled else {}
+    return made | {"status": {"conditions": [{"type": c, "status": "True"} for c in conditions]}}
+
+
+def pod(phase, state=None, node="a", container=None, **status):
+    statuses = [{"name": "main", "state": state, **(container or {})}] if state else []
+    status |= {"phase": phase, "containerStatuses": statuses}
+    return {"metadata": {}, "spec": {"nodeName": node}, "status": status}
+
+
+RUNNING = pod("Running", {"running": {}})
+UNPLACED = pod("Pending", node=None)
+DONE = pod("Succeeded", {"terminated": {"exitCode": 0}})
+CRASHED = {"terminated": {"exitCode": 3}}
+LOOPING = pod("Running", {"waiting": {}}, container={"restartCount": 2, "lastState": CRASHED})
+SERVES = {"purpose": "inference"}
+
+
+@pytest.mark.parametrize(
+    ("resource", "pods", "state", "reason"),
+    [
+        (workload(), [], "waiting", "not been created"),
+        (workload(), [UNPLACED], "waiting", "no node"),
+        (workload(), [pod("Pending", {"waiting": {"reason": "ErrImagePull"}})], "waiting", "Pull"),
+        (workload(workers=2), [RUNNING, UNPLACED], "waiting", "no node"),
+        (workload(workers=2), [RUNNING, DONE], "running", ""),
+        (workload("Complete"), [DONE], "succeeded", ""),
+        (workload("Failed"), [pod("Failed", CRASHED)], "failed", "exit status 3"),
+        (workload("Failed"), [pod("Failed", reason="DeadlineExceeded")], "failed", "--timeout"),
+        (workload("Failed", cancelled=True), [], "stopped", ""),
+        (workload("Complete", cancelled=True), [DONE], "succeeded", ""),
+        (workload(workers=2, **SERVES), [RUNNING, UNPLACED], "running", "1 of 2 replicas"),
+        (workload(**SERVES), [LOOPING], "failed", "exit status 3"),
+    ],
+)
+def test_jobs_and_deployments_share_one_set_of_states(resource, pods, state, reason):
+    found = standing(resource, pods)
+    assert found.state == state
+    assert reason in (found.reason or "")
+
+
+@pytest.mark.parametrize("image", ["a.io:5000/x/My_Torch:2.1", "7zip@sha256:ab", "...", "x" * 300])
+def test_any_image_gives_a_name_that_a_service_and_its_hosts_may_have(image):
+    assert re.fullmatch(r"[a-z]([-a-z0-9]{0,40}[a-z0-9])", new_name(image))
+    assert new_name(image) != new_name(image)
+
+
+def test_the_first_worker_is_where_the_others_meet():
+    job, service = manifests(Order("j", "i", "s", workers=4), "team", Sizing(gpuCount=8), "i")
+    spec = job["spec"]["template"]["spec"]
+    env = {variable["name"]: variable.get("value") for variable in spec["containers"][0]["env"]}
+    assert env["MASTER_ADDR"] == f"j-0.{spec['subdomain']}" == f"j-0.{service['metadata']['name']}"
+    assert (env["PET_NNODES"], env["PET_NPROC_PER_NODE"]) == ("4", "8")
+    assert service["spec"]["selector"] == job["spec"]["template"]["metadata"]["labels"]

@@ -1,0 +1,111 @@
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import yaml
+
+from gpushare.inspect.control_checks import POLICIES
+from gpushare.inspect.doctor import examine
+from gpushare.inspect.evidence import Evidence
+from gpushare.model import names
+from gpushare.model.installation import Installation
+from gpushare.model.inventory import Gpu, Inventory
+from tests.unit.placement.builders import cluster, node, pod, pool, quota, running
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+OPTED_IN = {names.NODE_ENABLED: "true"}
+WEBHOOKS = {"webhooks": [{"clientConfig": {"caBundle": "x"}}]}
+VERBS = "predicate", "prioritize", "jobReady", "preemptable", "reclaimable"
+
+
+def own_pod(name, ready=True):
+    conditions = [{"type": "Ready", "status": str(ready)}]
+    status = {"phase": "Running", "conditions": conditions}
+    return {"metadata": {"name": name}, "spec": {"nodeName": "a"}, "status": status}
+
+
+def machine(labels=OPTED_IN, problems=(), **allocatable):
+    inventory = Inventory((Gpu("GPU-0", 0, "T4", 16384),), problems=problems)
+    metadata = {
+        "name": "a",
+        "labels": labels,
+        "annotations": {names.INVENTORY: inventory.to_json()},
+    }
+    room = {names.GPU_MEMORY: "16Gi", names.GPU_MEMORY_BLOCKS: "64"} | allocatable
+    return {"metadata": metadata, "status": {"allocatable": room}}
+
+
+def lease(age):
+    return {"spec": {"holderIdentity": "s_1", "renewTime": (NOW - timedelta(0, age)).isoformat()}}
+
+
+def volcano(text=None, **changes):
+    arguments = {f"{verb}Verb": verb for verb in VERBS}
+    arguments |= {"urlPrefix": "http://gpushare-volcano.gpushare.svc"} | changes
+    extender = {"name": "extender", "arguments": {f"extender.{k}": v for k, v in arguments.items()}}
+    tiers = [{"plugins": [{"name": "gang"}, {"name": "extender"}]}, {"plugins": [extender]}]
+    data = {"volcano-scheduler.conf": text or yaml.safe_dump({"tiers": tiers})}
+    return {"volcano_configs": [{"metadata": {"namespace": "volcano-system"}, "data": data}]}
+
+
+SOUND = Evidence(
+    Installation(volcano=True),
+    NOW,
+    '{"version": 1}',
+    cluster(),
+    mutating=WEBHOOKS,
+    validating=WEBHOOKS,
+    volcano_webhook=WEBHOOKS,
+    policies=[{"metadata": {"name": name}} for name in POLICIES],
+    policy_bindings=[{"spec": {"policyName": n, "validationActions": ["Deny"]}} for n in POLICIES],
+    trial={"metadata": {"annotations": {names.REQUEST: "{}"}}},
+    schedulers=[own_pod("s")],
+    lease=lease(1),
+    daemon_sets=[
+        {"metadata": {"name": "a"}, "spec": {"template": {"spec": {"nodeSelector": OPTED_IN}}}}
+    ],
+    agents=[own_pod("agent")],
+    nodes=[machine()],
+    volcano_queues=[{"metadata": {"name": "default"}}],
+    **volcano(),
+)
+
+
+def test_a_sound_install_passes_every_check():
+    assert [finding.result for finding in examine(SOUND)] == ["ok"] * 13
+
+
+@pytest.mark.parametrize(
+    ("change", "result", "words"),
+    [
+        ({"missing_crds": ["gpupools"]}, "fault", "helm upgrade gpushare"),
+        ({"mutating": None}, "fault", "MutatingWebhookConfiguration gpushare is missing"),
+        ({"validating": {"webhooks": [{"clientConfig": {}}]}}, "fault", "no caBundle"),
+        ({"trial": {"metadata": {}}}, "fault", "would run with no limit"),
+        ({"schedulers": []}, "fault", "--replicas=2"),
+        ({"schedulers": [own_pod("s"), own_pod("t", False)]}, "warning", "describe pod t"),
+        ({"lease": lease(300)}, "fault", "Lease"),
+        ({"nodes": [machine({})]}, "fault", "kubectl label node NODE gpushare.io/enabled=true"),
+        ({"agents": []}, "fault", "a: no agent pod"),
+        ({"agents": [own_pod("agent", False)]}, "fault", "agent.kubeletRoot"),
+        ({"nodes": [machine(**{names.GPU_MEMORY_BLOCKS: "0"})]}, "fault", "not registered"),
+        ({"nodes": [machine(**{"nvidia.com/gpu": "1"})]}, "warning", "the same card"),
+        ({"nodes": [machine(problems=("GPU 1 is in MIG mode",))]}, "warning", "MIG mode"),
+        ({"ledger": cluster(pod(4, node="a", problem="no grant"))}, "fault", "delete pod"),
+        ({"ledger": cluster(node("a", 16), running("a/0", 17))}, "fault", "overbooked by 1Gi"),
+        ({"ledger": cluster(quota(gpuMemory="lots"))}, "fault", "edit gpuquota research"),
+        ({"ledger": cluster(pool("lab", "x", namespaceSelector={}))}, "warning", "no node"),
+        ({"installation": Installation()}, "warning", "volcano.enabled"),
+        ({"unread": {"lease": "forbidden"}, "lease": None}, "warning", "not checked: forbidden"),
+        (volcano("tiers: [{plugins: [{name: gang}]}]"), "fault", "lacks the extender plugin"),
+        (volcano("tiers: {"), "fault", "cannot be read"),
+        (volcano(predicateVerb=None), "fault", "set extender.predicateVerb: predicate"),
+        (volcano(ignorable=True), "fault", "ignorable: false"),
+        (volcano(onSessionOpenVerb="open"), "fault", "remove extender.onSessionOpenVerb"),
+        (volcano(urlPrefix="http://gpushare-volcano.gpushare2"), "warning", ".gpushare.svc"),
+    ],
+)
+def test_each_fault_is_found_once_with_its_fix(change, result, words):
+    (found,) = [finding for finding in examine(replace(SOUND, **change)) if finding.result != "ok"]
+    assert found.result == result
+    assert words in f"{found.message} {found.fix}"
