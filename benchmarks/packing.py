@@ -17,7 +17,7 @@ from statistics import mean, stdev
 from gpushare.model.errors import GpushareError
 from gpushare.simulate.replay import make_policy, replay
 from gpushare.simulate.trace import TraceNode, TracePod, read_nodes, read_pods
-from gpushare.simulate.workload import inflate
+from gpushare.simulate.workload import inflate, shuffle
 
 DEMAND = 1.3
 PUBLISHED = {
@@ -72,7 +72,7 @@ def alibaba(folder):
 
 def allocated(nodes, trace, policy, least_allocated, seed):
     """At the end, and when demand reached the size of the cluster."""
-    workload = inflate(trace, nodes, DEMAND, seed)
+    nodes, workload = shuffle(nodes, seed), inflate(trace, nodes, DEMAND, seed)
     steps = list(replay(nodes, workload, make_policy(policy, nodes, trace), least_allocated))
     return steps[-1].allocated, max(step.allocated for step in steps if step.demanded <= 100)
 
@@ -95,7 +95,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="replays to run at once")
     args = parser.parse_args()
     nodes, traces = alibaba(args.traces) if args.traces else made_up()
-    runs = [("best-fit", False), ("fgd", False), ("pack", False)]
+    runs = [("pack", False), ("fgd", False), ("best-fit", False)]
     runs += [("pack", True), ("fgd", True)] if args.traces else []
     results = {}
     print(f"{'policy':<40}{'mix':<22}{'% allocated':>12}{'s.d.':>7}{'at 100% demand':>16}")

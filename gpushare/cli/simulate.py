@@ -12,7 +12,7 @@ from gpushare.model.errors import GpushareError
 from gpushare.simulate.replay import POLICIES, make_policy, replay
 from gpushare.simulate.results import check_plot, summarise, write_placements, write_plot
 from gpushare.simulate.trace import read_nodes, read_pods
-from gpushare.simulate.workload import inflate
+from gpushare.simulate.workload import inflate, shuffle
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +60,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     nodes, trace = read_nodes(args.nodes), read_pods(args.pods)
     _check_outputs(args)
-    workload = inflate(trace, nodes, args.inflate, args.seed) if args.inflate else trace
+    workload = trace
+    if args.inflate:
+        nodes, workload = shuffle(nodes, args.seed), inflate(trace, nodes, args.inflate, args.seed)
     policy = make_policy(args.policy, nodes, trace)
     console = Console(stderr=True)
     steps = list(

@@ -20,8 +20,8 @@ _WHOLE_GPU_PODS, _WHOLE_GPU_SHARE = 20, 0.125
 _ARRIVALS = 20
 # Against a weight of 1 for memory that the next pod could not use.
 _SLIVER_WEIGHT, _SCARCITY_WEIGHT = 2.0, 0.25
-# Between otherwise equal cards, prefers the fuller one.
-_BEST_FIT = 0.001
+# Prefers the fuller card, so that when pods leave, the others drain into large pieces.
+_BEST_FIT = 0.5
 
 
 class Fragments:

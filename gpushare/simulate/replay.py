@@ -49,7 +49,13 @@ def replay(
     policy: Policy,
     least_allocated: bool = False,
 ) -> Iterator[Step]:
-    """With `least_allocated`, pods with no GPU go where the default scheduler would put them."""
+    """Of equally good nodes, the earlier is taken.
+
+    With `least_allocated`, pods with no GPU go where the default scheduler would put them.
+    """
+    # The scheduler breaks ties by name, so it is given names that sort in this order.
+    names = {f"{position:09}": node.name for position, node in enumerate(nodes)}
+    nodes = [replace(node, name=alias) for node, alias in zip(nodes, names, strict=True)]
     ledger = Ledger(_SETTINGS, policy)
     for node in nodes:
         ledger.set_node(_node_facts(node))
@@ -72,7 +78,9 @@ def replay(
             hosts.take(best, pod)
             allocated += wanted.demand
         demanded += wanted.demand
-        yield Step(wanted, best, tuple(indexes), demanded * percent, allocated * percent)
+        yield Step(
+            wanted, best and names[best], tuple(indexes), demanded * percent, allocated * percent
+        )
 
 
 class _Hosts:

@@ -10,6 +10,11 @@ from gpushare.simulate.trace import WHOLE_GPU, TraceNode, TracePod
 _MOST_PODS = 2_000_000
 
 
+def shuffle(nodes: Sequence[TraceNode], seed: int) -> list[TraceNode]:
+    """The order of nodes breaks ties, and FGD's result moves by up to two points with it."""
+    return random.Random(f"nodes {seed}").sample(nodes, len(nodes))
+
+
 def inflate(
     pods: Sequence[TracePod], nodes: Sequence[TraceNode], ratio: float, seed: int
 ) -> list[TracePod]:

@@ -7,7 +7,7 @@ import pytest
 from gpushare.model.errors import InvalidValueError
 from gpushare.simulate.replay import POLICIES, make_policy, replay
 from gpushare.simulate.trace import TraceNode, TracePod, read_nodes, read_pods
-from gpushare.simulate.workload import inflate
+from gpushare.simulate.workload import inflate, shuffle
 
 MACHINES = [(96_000, 400_000, 8, "A100"), (24_000, 200_000, 4, "A10"), (64_000, 50_000, 2, "T4")]
 NODES = [TraceNode(f"n{n:02}", *MACHINES[n % 3]) for n in range(30)]
@@ -79,6 +79,15 @@ def test_least_allocated_spreads_pods_that_need_no_gpu():
     pods = [TracePod(f"p{n}", 1000, 1000, 0, 0) for n in range(3)]
     steps = replay(NODES, pods, make_policy("pack", NODES, pods), least_allocated=True)
     assert [step.node for step in steps] == ["n00", "n03", "n06"]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_ties_go_to_the_earlier_node_in_an_order_that_the_seed_sets(policy):
+    nodes, pods = NODES[::3], [TracePod("p", 1000, 1000, 1, 500)]
+    orders = [shuffle(nodes, seed) for seed in range(4)]
+    chosen = [next(replay(o, pods, make_policy(policy, o, pods))).node for o in orders]
+    assert chosen == [order[0].name for order in orders]
+    assert len(set(chosen)) > 1
 
 
 @pytest.mark.parametrize("ratio", [0.2, 1.3])
