@@ -2,7 +2,7 @@
 BIN := .venv/bin
 PYTEST_ARGS ?=
 
-.PHONY: setup demo test test-gpu lint images lock
+.PHONY: setup demo test test-gpu lint images lock deploy
 
 setup: .venv/installed
 	@$(BIN)/python scripts/build_native.py
@@ -31,6 +31,9 @@ lint: setup
 
 images: setup
 	@$(BIN)/python -m gpushare.sandbox
+
+deploy: setup
+	$(BIN)/python scripts/render_deploy.py
 
 lock: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/lock.sh

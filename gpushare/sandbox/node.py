@@ -121,7 +121,7 @@ def start_kubelet(plane: ControlPlane, authority: Authority) -> None:
 
 
 def start_proxy(plane: ControlPlane) -> None:
-    config = {
+    config: dict[str, Any] = {
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",
         "clientConnection": {"kubeconfig": str(plane.kubeconfig)},
@@ -131,6 +131,8 @@ def start_proxy(plane: ControlPlane) -> None:
         "oomScoreAdj": 0,
         "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
     }
+    if tools.kubernetes_version().startswith("1.30."):
+        config["featureGates"] = {"NFTablesProxyMode": True}
     _start(plane, "kube-proxy", config, [])
 
 
