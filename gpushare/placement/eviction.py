@@ -129,9 +129,7 @@ class NodeEviction:
         covering = tuple(
             (number, budget.allowed)
             for number, budget in enumerate(self._budgets)
-            if budget.namespace == other.namespace
-            and budget.selector is not None
-            and budget.selector.matches(other.labels)
+            if budget.covers(other)
         )
         return Victim(other, {key: amount for key, amount in frees.items() if amount}, covering)
 

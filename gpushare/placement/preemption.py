@@ -36,8 +36,10 @@ def plan_preemption(
         question = Question(ledger, pod)
         plans: list[tuple[Harm, NodeEviction, list[Victim]]] = []
         least: Harm | None = None
-        for bound, state in _likeliest_first(ledger, question, pod, node_names):
-            if len(plans) == _MOST_NODES_COMPARED or (least and least <= bound):
+        for bound, state in _likeliest_first(ledger, question, pod, node_names, budgets):
+            # It goes on for as long as a node further down might spare a disruption budget.
+            enough = len(plans) >= _MOST_NODES_COMPARED
+            if least and (least <= bound or (enough and min(1, least[0]) <= bound[0])):
                 break
             forced = (required or {}).get(state.facts.name, ())
             eviction = NodeEviction(ledger, pod, state, question, budgets, forced)
@@ -49,10 +51,18 @@ def plan_preemption(
 
 
 def _likeliest_first(
-    ledger: Ledger, question: Question, pod: PodFacts, node_names: Sequence[str]
+    ledger: Ledger,
+    question: Question,
+    pod: PodFacts,
+    node_names: Sequence[str],
+    budgets: Sequence[DisruptionBudget],
 ) -> Iterator[tuple[Harm, NodeState]]:
     """The nodes where evictions might help, each with the least harm that they could do."""
     ours = {cap.quota for cap in question.caps}
+    spent: dict[str, list[DisruptionBudget]] = {}
+    for budget in budgets:
+        if budget.allowed <= 0:
+            spent.setdefault(budget.namespace, []).append(budget)
 
     def shares_a_quota(namespace: str) -> bool:
         return any(quota.name in ours for quota in ledger.usage.quotas_over(namespace))
@@ -74,9 +84,16 @@ def _likeliest_first(
         if not refusal or any(other.terminating for other in lower):
             bound = Harm(0, LOWEST_PRIORITY, 0, 0, int(refusal is not None))
         elif lower:
-            lowest = min(other.priority for other in lower)
-            bound = Harm(0, lowest, 1, lowest, 0)
+            free = [p for p in lower if not any(b.covers(p) for b in spent.get(p.namespace, ()))]
+            lowest = min(other.priority for other in free or lower)
+            bound = Harm(int(not free), lowest, 1, lowest, 0)
         else:
             continue
-        found.append((bound, refusal.shortfall if refusal else 0, name, state))
+        # Of equal bounds, first the node whose shortfall takes the fewest of its largest pods.
+        sizes = (
+            c.gpus[0].memory_mib for p in lower if p.grant for c in p.grant.containers if c.gpus
+        )
+        found.append(
+            (bound, refusal.shortfall / max(sizes, default=1) if refusal else 0, name, state)
+        )
     return ((bound, state) for bound, _, _, state in sorted(found, key=lambda entry: entry[:3]))

@@ -21,6 +21,11 @@ class DisruptionBudget(NamedTuple):
     selector: Selector | None
     allowed: int
 
+    def covers(self, pod: PodFacts) -> bool:
+        if self.namespace != pod.namespace or self.selector is None:
+            return False
+        return self.selector.matches(pod.labels)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Victim:

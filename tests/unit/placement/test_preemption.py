@@ -113,6 +113,21 @@ def test_a_disruption_budget_counts_for_more_than_priority(budgets, evicted):
     assert victims(ledger, pod(8, priority=10), budgets) == evicted
 
 
+def test_the_one_cheap_node_is_found_among_hundreds():
+    ledger = cluster(*(node(f"n{i}", 16) for i in range(300)), node("z", 16), on("z/0", 16, "big"))
+    for i in range(900):
+        ledger.set_pod(running(f"n{i // 3}/0", 4))
+    assert victims(ledger, pod(12, priority=10)) == ["big"]
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_the_one_node_that_spares_a_budget_is_found_among_hundreds(allowed):
+    ledger = cluster(*(node(f"n{i}", 16) for i in range(300)), node("z", 16), on("z/0", 16, "p", 5))
+    for i in range(600):
+        ledger.set_pod(running(f"n{i // 2}/0", 8, labels=GUARDED))
+    assert victims(ledger, pod(16, priority=10), [budget(allowed)]) == ["p"]
+
+
 def test_violations_that_cannot_be_avoided_are_counted():
     ledger = cluster(node("a", 16), *(on("a/0", 4, name, labels=GUARDED) for name in "pqrs"))
     assert plan_preemption(ledger, pod(12, priority=1), ["a"], [budget(1)]).budget_violations == 2
