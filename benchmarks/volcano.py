@@ -42,7 +42,7 @@ _numbers = itertools.count()
 
 
 def admitted(world: World, size: str) -> dict:
-    """As the webhook leaves it. A real pod also has defaults and a status, and is slower to decode."""
+    """As the webhook leaves it. A real pod also has a status, and is slower to decode."""
     name = f"pod-{next(_numbers)}"
     pod = mutate(member(name, size, "gang"), AdmissionSettings(volcano=True), None).pod
     pod["metadata"] |= {"uid": name, "namespace": "team"}
@@ -51,7 +51,7 @@ def admitted(world: World, size: str) -> dict:
 
 
 def prepare(size: str, unbound: int, passes: bool) -> tuple[World, list[bytes]]:
-    """Nodes of eight 80Gi GPUs, under a quota and a queue's cap. Each pod is asked of every node."""
+    """Nodes of eight 80Gi GPUs, under a quota and a queue's cap, and bodies for each node."""
     world = World(*(node(f"n{index}", *[80] * 8) for index in range(AT_ONCE)))
     world.queue("research", gpu_memory="100Ti")
     world.ledger.queues.set_group(PodGroup("team", "gang", "research"))

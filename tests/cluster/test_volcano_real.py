@@ -85,10 +85,7 @@ def volcano(cluster):
 def documented_configuration(url):
     (text,) = re.findall(r"```yaml\n(actions:.*?)```", DOCS.read_text(), re.DOTALL)
     configuration = yaml.safe_load(text.replace("http://gpushare-volcano.gpushare.svc", url))
-    # These are what Volcano needs to evict at all, whatever the resource.
     configuration["actions"] = "enqueue, allocate, preempt, reclaim, backfill"
-    configuration["tiers"][0]["plugins"][1]["enableReclaimable"] = False
-    configuration["tiers"][1]["plugins"].remove({"name": "overcommit"})
     return yaml.safe_dump(configuration)
 
 
@@ -256,7 +253,8 @@ def test_preemption_evicts_the_pod_that_frees_a_gpu_and_nobody_where_none_would(
     team.wait_placed(create_urgent(team, "urgent"), 30)
     assert bound(team) == ["a", "b", "c", "urgent"]
 
-    # Volcano would stop after evicting two, when the total fits and no GPU has 12Gi.
+    # Volcano would stop after evicting two, when the total fits and no GPU has 12Gi. Evicting
+    # the first urgent pod would make room, but its priority is no lower.
     create_urgent(team, "hopeless")
     let_cycles_pass(team)
     assert bound(team) == ["a", "b", "c", "urgent"]

@@ -1,6 +1,7 @@
 """Narrows the victims of Volcano's preempt and reclaim to those that free a real GPU."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from gpushare.model import names
@@ -39,28 +40,36 @@ class Evictions:
         pod: PodFacts,
         node: str,
         candidates: Sequence[Candidate],
-        need_in_queue: Amounts | None,
+        need_in_queue: Amounts,
         now: float,
     ) -> Sequence[str]:
-        """``need_in_queue`` is given where Volcano also evicts until the pod's queue has room."""
+        """``need_in_queue`` is empty unless Volcano also evicts until the pod's queue has room."""
         asked = self._asked.get(node)
         if asked is None or asked.uid != pod.uid:
             return ()
-        short = dict(asked.view.short or {})
-        for name, amount in self._queue_shortfall(pod, asked.view, need_in_queue or {}).items():
-            short[name] = max(short.get(name, 0), amount)
-        found = offers(
-            sorted(
-                candidates, key=lambda c: (c.priority, -c.frees.get(names.GPU_MEMORY, 0), c.uid)
-            ),
-            short,
-            lambda gone: self._planner.refusal_after(pod, asked.view, gone) is None,
+        ordered = sorted(
+            candidates, key=lambda c: (c.priority, -c.frees.get(names.GPU_MEMORY, 0), c.uid)
         )
+        with ExitStack() as trials:
+            # What the gang has won on other nodes counts against the same quota and queue.
+            for other in self._asked.values():
+                if other.uid == pod.uid and other is not asked and other.view.pipelined:
+                    trials.enter_context(self._planner.after_evictions(other.view))
+            short = dict(asked.view.short or {})
+            for name, amount in self._queue_shortfall(pod, asked.view, need_in_queue).items():
+                short[name] = max(short.get(name, 0), amount)
+            found = offers(
+                ordered, short, lambda gone: not self._planner.refusal_after(pod, asked.view, gone)
+            )
         if not found:
             return ()
         first, _ = self._offered.get((pod.uid, node), (now, now))
         self._offered[pod.uid, node] = first, now
         return found[int((now - first) / TURN_SECONDS) % len(found)]
+
+    def queue_is_full(self, pod: PodFacts, view: NodeView, need: Amounts) -> bool:
+        """Whether Volcano, too, finds no room in the queue, and so will evict for it."""
+        return any(amount > 0 for amount in self._queue_shortfall(pod, view, need).values())
 
     def expire(self, now: float) -> None:
         recent = now - PLAN_SECONDS

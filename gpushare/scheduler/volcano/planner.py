@@ -4,7 +4,7 @@ It books nothing. What it remembers is never seen by kube-scheduler's pods, and 
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,7 +29,6 @@ NOT_READY_SECONDS = 30.0
 
 _CAPS = (Cause.QUOTA, Cause.QUEUE)
 _KEPT = Refusal(Cause.MEMORY, "the room is kept for a pod that waits for evicted pods to stop")
-_NO_USE = Refusal(Cause.MEMORY, "evicting Volcano's running pods would not make room")
 
 _Members = dict[str, tuple[PodFacts, Grant]]
 
@@ -49,31 +48,39 @@ class Planner:
         self._not_ready: dict[str, _Remembered] = {}
 
     def predicate(self, pod: PodFacts, job: str, view: NodeView, now: float) -> Refusal | None:
-        """A refusal is ``resolvable`` when Volcano's own kind of eviction could help."""
+        """A refusal is ``resolvable`` only if the pod fits once stopping pods have gone.
+
+        Preempt takes a node with such a refusal as won if its totals fit. Were that wrong for one
+        member, Volcano would evict for the rest of a gang that cannot start, again and again.
+        """
         if (ready := self._ready.get(job)) and pod.uid in ready.members:
             # It is pending again, so its gang was rolled back or its bind was refused.
             del self._ready[job]
-        if view.short:
-            return self._worth_evicting(pod, view)
-        if not view.room_now:
-            # Volcano will not bind it, but wait for the releasing pods.
-            return self.refusal_after(pod, view, ())
-
         elsewhere = self._elsewhere(pod, job, view)
         with charged_elsewhere(self._ledger, elsewhere):
-            pods = [*self._unbooked(view.placed, view.name), pod]
-            layout = plan_together(self._ledger, view.name, pods, self._layout(view.name))
-        if isinstance(layout, Refusal):
-            if layout.cause in _CAPS:
-                return counting_unbound(layout) if elsewhere else layout
-            # Totals fit, so Volcano would evict nobody. But pods that are stopping may be enough.
+            if view.short:
+                # Only preempt and reclaim ask this, and on 1.7 any refusal stops them.
+                refusal = self.refusal_after(pod, view, view.running)
+            elif not view.room_now:
+                # Volcano will not bind it, but wait for the releasing pods.
+                refusal = self.refusal_after(pod, view, ())
+            else:
+                refusal = self._plan(pod, view, now)
+            if refusal is None:
+                return None
             soon = bool(self._stopping(view)) and not self.refusal_after(pod, view, ())
-            return replace(layout, resolvable=soon)
-        members = {member.uid: (member, layout[member.uid]) for member in pods}
-        if view.pipelined and self._displaces_pipelined(members, view):
-            return _KEPT
-        self._plans[view.name] = _Remembered(members, now + PLAN_SECONDS)
-        return None
+        if refusal.cause in _CAPS and elsewhere:
+            self._keep_not_ready(job, now)
+            refusal = counting_unbound(refusal)
+        return replace(refusal, resolvable=soon)
+
+    def after_evictions(self, view: NodeView) -> AbstractContextManager[None]:
+        """A trial in which the node's stopping pods have gone, and its unbound ones have come."""
+        pods = self._unbooked((*view.placed, *view.pipelined), view.name)
+        with self._ledger.trial(remove=self._stopping(view)):
+            layout = plan_together(self._ledger, view.name, pods, {})
+        added = [] if isinstance(layout, Refusal) else [(p, view.name, layout[p.uid]) for p in pods]
+        return self._ledger.trial(add=added, remove=self._stopping(view))
 
     def refusal_after(self, pod: PodFacts, view: NodeView, gone: Sequence[str]) -> Refusal | None:
         """Whether the pod fits once those pods, and the ones that are stopping, have gone."""
@@ -140,12 +147,23 @@ class Planner:
             for key in [key for key, entry in memory.items() if entry.until <= now]:
                 del memory[key]
 
-    def _worth_evicting(self, pod: PodFacts, view: NodeView) -> Refusal | None:
-        """Totals are short, so only preempt and reclaim ask. On 1.7 any refusal stops them."""
-        refusal = self.refusal_after(pod, view, view.running)
-        if refusal is None:
-            return None
-        return _NO_USE if refusal.resolvable else refusal
+    def _plan(self, pod: PodFacts, view: NodeView, now: float) -> Refusal | None:
+        pods = [*self._unbooked(view.placed, view.name), pod]
+        layout = plan_together(self._ledger, view.name, pods, self._layout(view.name))
+        if isinstance(layout, Refusal):
+            return layout
+        members = {member.uid: (member, layout[member.uid]) for member in pods}
+        if view.pipelined and self._displaces_pipelined(members, view):
+            return _KEPT
+        self._plans[view.name] = _Remembered(members, now + PLAN_SECONDS)
+        return None
+
+    def _keep_not_ready(self, job: str, now: float) -> None:
+        """While it goes on explaining a refusal. Shares may be smaller on other cards next time."""
+        if known := self._not_ready.get(job):
+            requests = (pod.request for pod, _ in known.members.values() if pod.request)
+            if not any(c.gpu_percent for request in requests for c in request.containers):
+                self._not_ready[job] = known._replace(until=now + NOT_READY_SECONDS)
 
     def _displaces_pipelined(self, members: _Members, view: NodeView) -> bool:
         """Or a victim's replacement would take the room, and be evicted in its turn."""

@@ -61,6 +61,7 @@ class Verbs:
             if not wire.asks(task):
                 return {}
             pod, job, view = wire.read_task(task), str(task["Job"]), wire.read_view(task, node)
+            need = wire.need_in_queue(task)
         try:
             if (answer := await self._from_leader("predicate", body)) is not None:
                 return answer
@@ -73,7 +74,10 @@ class Verbs:
             return {}
         # Volcano counts equal messages, so one node's own figures are left out.
         message = refusal.message if refusal.cause in (Cause.QUOTA, Cause.QUEUE) else refusal.brief
-        return wire.refuse_node(task, node, message, resolvable=refusal.resolvable)
+        resolvable = refusal.resolvable or (
+            refusal.cause == Cause.QUEUE and self._evictions.queue_is_full(pod, view, need)
+        )
+        return wire.refuse_node(task, node, message, resolvable=resolvable)
 
     async def prioritize(self, body: Json) -> Json:
         with wire.reading():
@@ -111,16 +115,13 @@ class Verbs:
                 return {"status": _ABSTAIN}
             pod, node = wire.read_task(task), str(evictees[0]["NodeName"])
             candidates = [wire.read_candidate(evictee) for evictee in evictees]
-            need = wire.read_candidate(task).frees
+            need = wire.need_in_queue(task) if verb == "preemptable" else {}
         try:
             if (answer := await self._from_leader(verb, body)) is not None:
                 return answer
         except NotLeadingError:
             return {"status": _PERMIT, "victims": []}
-        for_queue_too = verb == "preemptable" and wire.is_1_10_or_later(task)
-        chosen = self._evictions.victims(
-            pod, node, candidates, need if for_queue_too else None, time.monotonic()
-        )
+        chosen = self._evictions.victims(pod, node, candidates, need, time.monotonic())
         return {"status": _PERMIT, "victims": [e for e in evictees if e["UID"] in chosen]}
 
     async def _from_leader(self, verb: str, body: Json) -> Json | None:

@@ -129,7 +129,12 @@ def read_candidate(task: Json) -> Candidate:
     return Candidate(str(task["UID"]), int(task["Priority"]), _amounts(task["Resreq"]))
 
 
-def is_1_10_or_later(task: Json) -> bool:
+def need_in_queue(task: Json) -> Amounts:
+    """What preempt must free in the pod's queue too. Early releases look only at the node."""
+    return _amounts(task["Resreq"]) if _is_1_10_or_later(task) else {}
+
+
+def _is_1_10_or_later(task: Json) -> bool:
     """No body names its release, so this goes by a field that came with it."""
     return "TaskRole" in task
 
@@ -140,7 +145,7 @@ def refuse_node(task: Json, node: Json, message: str, *, resolvable: bool) -> Js
     If the guess is wrong, Volcano cannot decode the answer, and that refuses the node too.
     """
     code = _UNSCHEDULABLE if resolvable else _UNRESOLVABLE
-    listed = "Capacity" in node and not is_1_10_or_later(task)
+    listed = "Capacity" in node and not _is_1_10_or_later(task)
     status = [{"Code": code, "Reason": message}] if listed else message
     return {"errorMessage": message, "status": status, "code": code}
 

@@ -87,7 +87,7 @@ def test_a_full_queue_is_a_reason_to_evict_in_releases_that_count_it(release, ev
     world.queue("q", gpu_memory="10Gi")
     both = {uid(world.running("a/0", 4, queue="q")) for _ in range(2)}
     (pod,) = world.gang(4, queue="q", priority=9)
-    assert world.answer(pod, "a")["code"] == 2
+    assert world.answer(pod, "a")["code"] == (2 if evicts else 3)
     assert world.victims(pod, "a") == (both if evicts else set())
     assert world.victims(pod, "a", "reclaimable") == set()
 
@@ -103,6 +103,48 @@ def test_a_pod_waits_for_its_victims_and_their_replacements_cannot_take_its_room
     world.mark(pod, "a", forms.PIPELINED)
     assert "is kept for a pod" in world.refusal(small, "a")
     assert world.refusal(smaller, "a") is None
+
+
+def test_a_gang_does_not_win_a_node_for_a_member_that_would_still_not_fit():
+    world = World(node("a", 16, 16))
+    world.mark(world.running("a/0", 16), "a", forms.RELEASING)
+    world.running("a/1", 8)
+    first, second = world.gang(12, 12)
+    world.mark(first, "a", forms.PIPELINED)
+    assert world.answer(second, "a")["code"] == 3
+
+
+def test_a_quota_is_no_reason_for_volcano_to_evict():
+    world = World(node("a", 16))
+    world.ledger.set_quota(builders.quota(gpuMemory="10Gi"))
+    world.running("a/0", 8)
+    assert world.answer(world.gang(4)[0], "a")["code"] == 3
+
+
+@pytest.mark.parametrize(("limit", "evicts"), [("15Gi", False), ("20Gi", True)])
+def test_a_gang_evicts_on_a_second_node_only_if_its_quota_has_room_for_both(limit, evicts):
+    world = World(node("a", 16), node("b", 16))
+    world.ledger.set_quota(builders.quota(gpuMemory=limit))
+    world.mark(world.running("a/0", 10, namespace="other"), "a", forms.RELEASING)
+    world.running("b/0", 10, namespace="other")
+    first, second = world.gang(10, 10)
+    world.mark(first, "a", forms.PIPELINED)
+    world.answer(second, "a")
+    assert bool(world.victims(second, "b")) == evicts
+
+
+def test_a_gang_known_to_exceed_its_quota_evicts_nobody_however_long_it_waits(monkeypatch):
+    world = World(node("a", 16), node("b", 16))
+    world.ledger.set_quota(builders.quota(gpuMemory="15Gi"))
+    gang = world.gang(10, 10)
+    assert world.allocate(gang, "ab") is None and not world.ready(gang)
+    world.roll_back(gang)
+    world.running("a/0", 10, namespace="other")
+    start = verbs.time.monotonic()
+    for now in (start + 20 * cycle for cycle in range(5)):
+        monkeypatch.setattr(verbs.time, "monotonic", lambda now=now: now)
+        world.planner.expire(now)
+        assert world.answer(gang[0], "a")["code"] == 3
 
 
 def test_room_that_is_still_being_freed_is_never_granted():

@@ -45,13 +45,13 @@ class World:
         spec = {"capability": capability, "parent": parent}
         self.ledger.queues.set_queue(read_queue({"metadata": {"name": name}, "spec": spec}))
 
-    def gang(self, *asks, queue="default", priority=0):
+    def gang(self, *asks, queue="default", priority=0, namespace="team"):
         group = f"gang-{next(_numbers)}"
-        self.ledger.queues.set_group(PodGroup("team", group, queue, len(asks)))
-        return [self._pod(ask, group, priority) for ask in asks]
+        self.ledger.queues.set_group(PodGroup(namespace, group, queue, len(asks)))
+        return [self._pod(ask, namespace, group, priority) for ask in asks]
 
-    def running(self, uuid, gi, queue="default", priority=0):
-        (pod,) = self.gang(gi, queue=queue, priority=priority)
+    def running(self, uuid, gi, **fields):
+        (pod,) = self.gang(gi, **fields)
         self._bound(pod, uuid.split("/")[0], builders.running(uuid, gi).grant)
         return pod
 
@@ -119,7 +119,7 @@ class World:
         self.ledger.set_pod(replace(read_pod(pod), node=node, grant=grant))
         self.mark(pod, node, forms.RUNNING)
 
-    def _pod(self, ask, group, priority):
+    def _pod(self, ask, namespace, group, priority):
         facts = builders.pod(ask)
         (container,) = facts.request.containers
         smallest = min(offered for _, (_, offered) in self.ledger.cards_by_zone)
@@ -128,7 +128,7 @@ class World:
             names.REQUEST: facts.request.to_json(),
             "scheduling.k8s.io/group-name": group,
         }
-        metadata = {"uid": facts.uid, "name": facts.name, "namespace": "team"}
+        metadata = {"uid": facts.uid, "name": facts.name, "namespace": namespace}
         pod = {
             "metadata": metadata | {"annotations": annotations},
             "spec": {
