@@ -38,11 +38,13 @@ def report(what: str, details: str, figure: float, target: float) -> bool:
     return figure <= target
 
 
-def time_allocations(measure: Path, environment: dict[str, str], live: int, target: int) -> bool:
-    rounds = columns([measure, "allocations", ROUNDS, live], environment)
+def time_allocations(
+    measure: Path, environment: dict[str, str], pattern: str, live: int, target: int
+) -> bool:
+    rounds = columns([measure, pattern, ROUNDS, live], environment)
     mutex, without, hooked = map(statistics.median, rounds)
     return report(
-        f"mutex pairs added to an allocate-and-free pair, with {live:,} live",
+        f"mutex pairs added to an allocate-and-free pair, with {live:,} live ({pattern})",
         f"{hooked:.1f} ns with the hook, {without:.1f} ns without; a mutex pair is {mutex:.1f} ns",
         (hooked - without) / mutex,
         target,
@@ -52,7 +54,7 @@ def time_allocations(measure: Path, environment: dict[str, str], live: int, targ
 def count_system_calls(measure: Path, environment: dict[str, str], folder: Path) -> bool:
     def calls_in(rounds: int) -> int:
         trace = ["strace", "-o", folder / "trace", "-e", "trace=!clock_gettime"]
-        columns([*trace, measure, "allocations", rounds, 1], environment)
+        columns([*trace, measure, "replace", rounds, 1], environment)
         return len((folder / "trace").read_text().splitlines())
 
     few, many = calls_in(1), calls_in(11)
@@ -85,8 +87,9 @@ def main() -> int:
         limits = format_limits({EVERY_GPU: 16384}, 0)
         environment = hooked_environment(base, hook, limits, folder / "account")
         met = [
-            time_allocations(measure, environment, live=1, target=8),
-            time_allocations(measure, environment, live=100_000, target=20),
+            time_allocations(measure, environment, "replace", live=1, target=8),
+            time_allocations(measure, environment, "replace", live=100_000, target=20),
+            time_allocations(measure, environment, "drain", live=100_000, target=20),
             count_system_calls(measure, environment, folder),
             time_starts(measure, hook, folder),
         ]

@@ -27,10 +27,12 @@ static void require(int condition, const char *problem)
     }
 }
 
+static clockid_t clock_in_use = CLOCK_MONOTONIC;
+
 static double now(void)
 {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock_in_use, &time);
     return time.tv_sec * 1e9 + time.tv_nsec;
 }
 
@@ -45,7 +47,7 @@ static double time_mutex(pthread_mutex_t *mutex)
 }
 
 /* Keeps `live` allocations, and again and again replaces one at random. */
-static double time_pairs(struct side side, unsigned live)
+static double time_replacing(struct side side, unsigned live)
 {
     static CUdeviceptr pointers[MOST_LIVE];
     static unsigned order[PAIRS];
@@ -66,6 +68,26 @@ static double time_pairs(struct side side, unsigned live)
     return each;
 }
 
+/* Makes `live` allocations, then frees them all in random order. */
+static double time_fill_and_drain(struct side side, unsigned live)
+{
+    static CUdeviceptr pointers[MOST_LIVE];
+    static unsigned order[MOST_LIVE];
+    int failed = 0;
+    for (unsigned index = 0; index < live; index++) {
+        unsigned other = (unsigned)random() % (index + 1);
+        order[index] = order[other];
+        order[other] = index;
+    }
+    double start = now();
+    for (unsigned index = 0; index < live; index++)
+        failed |= side.allocate(&pointers[index], BYTES);
+    for (unsigned index = 0; index < live; index++)
+        failed |= side.free(pointers[order[index]]);
+    require(!failed, "an allocation failed");
+    return (now() - start) / live;
+}
+
 static void *wait_for_ever(void *)
 {
     for (;;)
@@ -73,8 +95,10 @@ static void *wait_for_ever(void *)
     return NULL;
 }
 
-static void allocations(int rounds, unsigned live)
+static void allocations(double (*time_side)(struct side, unsigned), int rounds, unsigned live)
 {
+    clock_in_use = CLOCK_THREAD_CPUTIME_ID;
+
     /* CUDA programs have threads, and without any glibc's mutexes skip their atomic steps. */
     pthread_t thread;
     pthread_create(&thread, NULL, wait_for_ever, NULL);
@@ -94,8 +118,8 @@ static void allocations(int rounds, unsigned live)
     require(dlsym(driver, "cuLaunchKernel") == *(void **)dlsym(driver, "bare_launch"),
             "kernel launches are wrapped");
     for (int round = 0; round < rounds; round++) {
-        double unit = time_mutex(mutex), without = time_pairs(*bare, live);
-        printf("%f %f %f\n", unit, without, time_pairs(hooked, live));
+        double unit = time_mutex(mutex), without = time_side(*bare, live);
+        printf("%f %f %f\n", unit, without, time_side(hooked, live));
     }
 }
 
@@ -124,9 +148,10 @@ static void starts(int rounds, char **libraries)
 
 int main(int count, char **arguments)
 {
-    require(count >= 4, "usage: allocations ROUNDS LIVE | starts ROUNDS LIBRARY LIBRARY");
-    if (strcmp(arguments[1], "allocations") == 0)
-        allocations(atoi(arguments[2]), (unsigned)atoi(arguments[3]));
-    else
+    require(count >= 4, "usage: replace|drain ROUNDS LIVE, or starts ROUNDS LIBRARY LIBRARY");
+    if (strcmp(arguments[1], "starts") == 0)
         starts(atoi(arguments[2]), arguments + 3);
+    else
+        allocations(strcmp(arguments[1], "drain") == 0 ? time_fill_and_drain : time_replacing,
+                    atoi(arguments[2]), (unsigned)atoi(arguments[3]));
 }

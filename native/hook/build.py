@@ -38,7 +38,7 @@ def nvidia_includes() -> list[str]:
 
 
 def release_compiler(arch: str) -> list[str]:
-    return [*ZIG_CC, "-target", f"{arch}-linux-gnu.2.17", "-O2", "-s"]
+    return [*ZIG_CC, "-target", f"{arch}-linux-gnu.2.17", "-O2", "-flto", "-s"]
 
 
 def build(

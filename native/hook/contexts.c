@@ -8,28 +8,28 @@
 #include "reserves.h"
 #include "virtual_memory.h"
 
-static uint64_t overhead(void)
+uint64_t gs_overhead(void)
 {
     return gs.settings.limits.context_overhead;
 }
 
-static CUresult charge_overhead(struct gs_gpu *gpu)
+CUresult gs_charge_overhead(struct gs_gpu *gpu)
 {
     if (!gs_is_usable(gpu))
         return gs_refuse(gpu, 0, "a context");
-    return gs_charge(gpu, overhead(), "a context");
+    return gs_charge(gpu, gs_overhead(), "a context");
 }
 
-static void count_context(struct gs_gpu *gpu)
+void gs_count_context(struct gs_gpu *gpu)
 {
     if (gpu->context_count == 0)
         gs_account_set_present(&gs.account, gpu->row, true);
     GS_STORE(gpu->context_count, gpu->context_count + 1);
 }
 
-static void discount_context(struct gs_gpu *gpu)
+void gs_discount_context(struct gs_gpu *gpu)
 {
-    gs_release(gpu, overhead());
+    gs_release(gpu, gs_overhead());
     GS_STORE(gpu->context_count, gpu->context_count - 1);
     if (gpu->context_count == 0)
         gs_account_set_present(&gs.account, gpu->row, false);
@@ -60,10 +60,11 @@ static bool release_array_if_ended(struct gs_record *record, void *argument)
 }
 
 /* Pools and physical memory belong to no context, and stay. */
-static void release_memory_of(struct gs_gpu *gpu, CUcontext context)
+void gs_release_memory_of(struct gs_gpu *gpu, CUcontext context)
 {
     struct ended ended = {gpu, context};
     gs_lock();
+    gs_file_newest();
     gs_table_remove_if(&gs.pointers, release_if_ended, &ended);
     gs_table_remove_if(&gs.context_limits, release_if_ended, &ended);
     gs_table_remove_if(&gs.arrays, release_array_if_ended, &ended);
@@ -71,14 +72,14 @@ static void release_memory_of(struct gs_gpu *gpu, CUcontext context)
     gs_settle_reserves(gpu);
 }
 
-static CUresult lock_contexts_of(CUdevice device, struct gs_gpu **gpu)
+CUresult gs_lock_contexts_of(CUdevice device, struct gs_gpu **gpu)
 {
     GS_TRY(gs_gpu_of_device(device, gpu));
     pthread_mutex_lock(&(*gpu)->context_lock);
     return CUDA_SUCCESS;
 }
 
-static CUresult unlock_contexts(struct gs_gpu *gpu, CUresult result)
+CUresult gs_unlock_contexts(struct gs_gpu *gpu, CUresult result)
 {
     pthread_mutex_unlock(&gpu->context_lock);
     return result;
@@ -86,9 +87,9 @@ static CUresult unlock_contexts(struct gs_gpu *gpu, CUresult result)
 
 static CUresult begin_create(CUdevice device, struct gs_gpu **gpu)
 {
-    GS_TRY(lock_contexts_of(device, gpu));
-    CUresult result = charge_overhead(*gpu);
-    return result == CUDA_SUCCESS ? result : unlock_contexts(*gpu, result);
+    GS_TRY(gs_lock_contexts_of(device, gpu));
+    CUresult result = gs_charge_overhead(*gpu);
+    return result == CUDA_SUCCESS ? result : gs_unlock_contexts(*gpu, result);
 }
 
 static CUresult end_create(CUresult result, struct gs_gpu *gpu, CUcontext *context)
@@ -99,10 +100,10 @@ static CUresult end_create(CUresult result, struct gs_gpu *gpu, CUcontext *conte
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (result == CUDA_SUCCESS)
-        count_context(gpu);
+        gs_count_context(gpu);
     else
-        gs_release(gpu, overhead());
-    return unlock_contexts(gpu, result);
+        gs_release(gpu, gs_overhead());
+    return gs_unlock_contexts(gpu, result);
 }
 
 #define CREATE(name, ...) \
@@ -153,16 +154,16 @@ static CUresult destroy(__typeof__(&cuCtxDestroy_v2) call, CUcontext context, bo
     pthread_mutex_lock(&gpu->context_lock);
     CUresult result = call(context);
     if (result == CUDA_SUCCESS && (!only_if_unused || add_usage(context, -1) == 0)) {
-        release_memory_of(gpu, context);
+        gs_release_memory_of(gpu, context);
         /* The driver may have given the handle to a new context on another GPU already. */
         gs_lock();
         struct gs_record *now = gs_table_find(&gs.contexts, (uintptr_t)context);
         if (now && now->gpu == gpu)
             gs_table_take(&gs.contexts, (uintptr_t)context, &record);
         gs_unlock();
-        discount_context(gpu);
+        gs_discount_context(gpu);
     }
-    return unlock_contexts(gpu, result);
+    return gs_unlock_contexts(gpu, result);
 }
 
 CUresult cuCtxDestroy(CUcontext context)
@@ -186,104 +187,4 @@ CUresult cuCtxAttach(CUcontext *context, unsigned flags)
     GS_TRY(DRIVER(cuCtxAttach)(context, flags));
     add_usage(*context, 1);
     return CUDA_SUCCESS;
-}
-
-static bool primary_is_inactive(CUdevice device)
-{
-    unsigned flags;
-    int active;
-    return DRIVER(cuDevicePrimaryCtxGetState)(device, &flags, &active) == CUDA_SUCCESS && !active;
-}
-
-void gs_adopt_primary(struct gs_gpu *gpu, CUdevice device)
-{
-    /* This fails in a profiler's callback from a context that this thread is just starting. */
-    if (pthread_mutex_lock(&gpu->context_lock) != 0)
-        return;
-    if (gpu->context_count == 0 && gs_is_usable(gpu) && !primary_is_inactive(device)) {
-        gs_force_charge(gpu, overhead());
-        gpu->has_primary = true;
-        count_context(gpu);
-    }
-    pthread_mutex_unlock(&gpu->context_lock);
-}
-
-static CUresult begin_retain(CUdevice device, struct gs_gpu **gpu)
-{
-    GS_TRY(lock_contexts_of(device, gpu));
-    CUresult result = (*gpu)->has_primary ? CUDA_SUCCESS : charge_overhead(*gpu);
-    return result == CUDA_SUCCESS ? result : unlock_contexts(*gpu, result);
-}
-
-static CUresult end_retain(CUresult result, struct gs_gpu *gpu)
-{
-    if (!gpu->has_primary && result == CUDA_SUCCESS) {
-        gpu->has_primary = true;
-        count_context(gpu);
-    } else if (!gpu->has_primary) {
-        gs_release(gpu, overhead());
-    }
-    return unlock_contexts(gpu, result);
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
-{
-    if (!context)
-        return DRIVER(cuDevicePrimaryCtxRetain)(context, device);
-    struct gs_gpu *gpu;
-    GS_TRY(begin_retain(device, &gpu));
-    return end_retain(DRIVER(cuDevicePrimaryCtxRetain)(context, device), gpu);
-}
-
-/* The driver counts the references, so it is asked whether that was the last. */
-static CUresult end_release(CUresult result, struct gs_gpu *gpu, CUdevice device, bool was_reset)
-{
-    if (result != CUDA_SUCCESS || !gpu->has_primary)
-        return unlock_contexts(gpu, result);
-    bool ended = primary_is_inactive(device);
-    if (ended || was_reset)
-        release_memory_of(gpu, NULL);
-    if (ended) {
-        gpu->has_primary = false;
-        discount_context(gpu);
-    }
-    return unlock_contexts(gpu, result);
-}
-
-#define RELEASE(name, was_reset) \
-    CUresult name(CUdevice device) \
-    { \
-        struct gs_gpu *gpu; \
-        GS_TRY(lock_contexts_of(device, &gpu)); \
-        return end_release(DRIVER(name)(device), gpu, device, was_reset); \
-    }
-
-RELEASE(cuDevicePrimaryCtxRelease, false)
-RELEASE(cuDevicePrimaryCtxRelease_v2, false)
-RELEASE(cuDevicePrimaryCtxReset, true)
-RELEASE(cuDevicePrimaryCtxReset_v2, true)
-
-/* A green context retains the primary one. */
-CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
-                          unsigned flags)
-{
-    if (!green)
-        return DRIVER(cuGreenCtxCreate)(green, resources, device, flags);
-    struct gs_gpu *gpu;
-    GS_TRY(begin_retain(device, &gpu));
-    GS_TRY(end_retain(DRIVER(cuGreenCtxCreate)(green, resources, device, flags), gpu));
-    gs_put(&gs.green_contexts, (struct gs_record){(uintptr_t)*green, (uint64_t)device, gpu, NULL});
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGreenCtxDestroy(CUgreenCtx green)
-{
-    struct gs_record record;
-    if (!gs_take(&gs.green_contexts, (uintptr_t)green, &record))
-        return DRIVER(cuGreenCtxDestroy)(green);
-    pthread_mutex_lock(&record.gpu->context_lock);
-    CUresult result = DRIVER(cuGreenCtxDestroy)(green);
-    if (result != CUDA_SUCCESS)
-        gs_put(&gs.green_contexts, record);
-    return end_release(result, record.gpu, (CUdevice)record.bytes, false);
 }

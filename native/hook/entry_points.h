@@ -12,6 +12,7 @@
     /* contexts.c */ \
     X(cuCtxCreate) X(cuCtxCreate_v2) X(cuCtxCreate_v3) X(cuCtxCreate_v4) \
     X(cuCtxDestroy) X(cuCtxDestroy_v2) X(cuCtxAttach) X(cuCtxDetach) \
+    /* primary_contexts.c */ \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRelease_v2) \
     X(cuDevicePrimaryCtxReset) X(cuDevicePrimaryCtxReset_v2) \
     X(cuGreenCtxCreate) X(cuGreenCtxDestroy) \
@@ -42,7 +43,7 @@
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
     X(cuDeviceGetUuid) X(cuDeviceGetUuid_v2) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxGetState) \
     X(cuArrayGetMemoryRequirements) X(cuMipmappedArrayGetMemoryRequirements) \
-    X(cuStreamGetCtx) X(cuStreamGetDevice) X(cuStreamQuery) X(cuStreamIsCapturing) \
+    X(cuStreamGetCtx) X(cuStreamQuery) X(cuStreamIsCapturing) \
     X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolGetAttribute) X(cuDeviceGetGraphMemAttribute) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphMemAllocNodeGetParams) \
     X(cuGraphMemFreeNodeGetParams) X(cuGraphChildGraphNodeGetGraph)

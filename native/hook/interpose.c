@@ -1,6 +1,6 @@
 /* The two ways in which programs find the driver's functions at run time: dlsym and
  * cuGetProcAddress. Both ask the real one, and swap only a pointer that is known to be the
- * driver's, so a program never gets the wrapper of another variant, or one that the driver lacks. */
+ * driver's, so no program gets the wrapper of another variant, or of one that the driver lacks. */
 #include "interpose.h"
 
 #include <dlfcn.h>
@@ -10,7 +10,8 @@
 
 /* Sanitizers and allocators call dlsym while they set themselves up, before the functions that
  * they replace can work. So the path for other names calls nothing in libc but dlvsym. */
-#define EARLY __attribute__((disable_sanitizer_instrumentation, no_sanitize("address", "undefined")))
+#define EARLY \
+    __attribute__((disable_sanitizer_instrumentation, no_sanitize("address", "undefined")))
 
 /* musl has neither. It ignores our dlsym too, which is exported only under glibc's versions. */
 #pragma weak dlvsym

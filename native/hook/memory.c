@@ -100,7 +100,7 @@ struct freeing {
 static void begin_free(CUdeviceptr pointer, struct freeing *freeing)
 {
     gs_lock();
-    freeing->table = gs_table_take(&gs.pointers, pointer, &freeing->record) ? &gs.pointers
+    freeing->table = gs_take_pointer(pointer, &freeing->record)             ? &gs.pointers
                      : gs_table_take(&gs.pooled, pointer, &freeing->record) ? &gs.pooled
                                                                             : NULL;
     gs_unlock();

@@ -80,8 +80,6 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
 /* A stream need not belong to the current context. */
 static CUresult device_of_stream(CUstream stream, CUdevice *device)
 {
-    if (gs_driver_has(GS_cuStreamGetDevice))
-        return DRIVER(cuStreamGetDevice)(stream, device);
     CUcontext its, current;
     GS_TRY(DRIVER(cuStreamGetCtx)(stream, &its));
     GS_TRY(DRIVER(cuCtxGetCurrent)(&current));

@@ -15,6 +15,7 @@
 
 /* A process may see more GPUs than it is granted. */
 #define GS_MAX_DEVICES 64
+#define GS_NEWEST 4
 
 struct gs_reserve;
 
@@ -36,6 +37,8 @@ struct gs_gpu {
 struct gs_process {
     pthread_mutex_t lock; /* guards the tables, and this process's slot in the account */
     struct gs_account account;
+    struct gs_record newest[GS_NEWEST]; /* pointers that are not in their table yet */
+    unsigned next_newest;
     struct gs_table pointers;       /* owner: the context */
     struct gs_table arrays;         /* owner: the context */
     struct gs_table context_limits; /* owner: the context */
@@ -69,7 +72,7 @@ static inline void gs_unlock(void)
     pthread_mutex_unlock(&gs.lock);
 }
 
-/* GPUs are known by UUID, because CUDA_VISIBLE_DEVICES renumbers them. NULL if there are too many. */
+/* GPUs are known by UUID, because CUDA_VISIBLE_DEVICES renumbers them. NULL past the last. */
 struct gs_gpu *gs_gpu_of_uuid(const uint8_t uuid[16]);
 
 CUresult gs_learn_device(CUdevice device, struct gs_gpu **gpu);

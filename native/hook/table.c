@@ -1,8 +1,9 @@
-/* Linear probing, at most half full. Removal shifts records back, so there are no tombstones and
- * the table is as fast after a billion allocations as after ten. */
+/* Linear probing, up to four fifths full: cache misses cost more than the longer probes. Removal
+ * shifts records back, so there are no tombstones to slow a table down as it ages. */
 #include "table.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { FIRST_CAPACITY = 256 };
 
@@ -20,11 +21,21 @@ static struct gs_record *probe(const struct gs_table *table, uint64_t key)
     return &table->records[index];
 }
 
+/* Aligned, so that no record straddles two cache lines. */
+static struct gs_record *empty_records(size_t capacity)
+{
+    size_t bytes = capacity * sizeof(struct gs_record);
+    void *records;
+    if (posix_memalign(&records, sizeof(struct gs_record), bytes) != 0)
+        return NULL;
+    return memset(records, 0, bytes);
+}
+
 static bool grow(struct gs_table *table)
 {
     struct gs_table larger = {.capacity = table->capacity ? 2 * table->capacity : FIRST_CAPACITY,
                               .count = table->count};
-    larger.records = calloc(larger.capacity, sizeof *larger.records);
+    larger.records = empty_records(larger.capacity);
     if (!larger.records)
         return false;
     for (size_t index = 0; index < table->capacity; index++)
@@ -49,6 +60,16 @@ static void remove_at(struct gs_table *table, size_t hole)
     table->count--;
 }
 
+void gs_table_prefetch(const struct gs_table *table, uint64_t key)
+{
+    if (!table->capacity)
+        return;
+    size_t home = home_of(table, key);
+    __builtin_prefetch(&table->records[home], 1);
+    /* Probing and shifting often run on into the next cache line. */
+    __builtin_prefetch(&table->records[(home + 2) & (table->capacity - 1)], 1);
+}
+
 struct gs_record *gs_table_find(const struct gs_table *table, uint64_t key)
 {
     struct gs_record *record = table->count ? probe(table, key) : NULL;
@@ -57,7 +78,7 @@ struct gs_record *gs_table_find(const struct gs_table *table, uint64_t key)
 
 struct gs_record *gs_table_place(struct gs_table *table, uint64_t key)
 {
-    if (!key || (2 * table->count >= table->capacity && !grow(table)))
+    if (!key || (5 * table->count >= 4 * table->capacity && !grow(table)))
         return NULL;
     struct gs_record *record = probe(table, key);
     table->count += !record->key;

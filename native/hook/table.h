@@ -27,6 +27,9 @@ struct gs_record *gs_table_find(const struct gs_table *table, uint64_t key);
  * NULL when the host is out of memory. */
 struct gs_record *gs_table_place(struct gs_table *table, uint64_t key);
 
+/* Starts to fetch the place for `key` into the processor's cache. */
+void gs_table_prefetch(const struct gs_table *table, uint64_t key);
+
 /* Removes a record and hands it over. False if there is none. */
 bool gs_table_take(struct gs_table *table, uint64_t key, struct gs_record *taken);
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from tests.native.puppet import MI, OUT, CudaError
 
-ON_DEVICE, ON_HOST, ON_NUMA_NODE = 1, 2, 3
+ON_DEVICE, ON_HOST, ON_NUMA_NODE, IN_LOCALITY_DOMAIN = 1, 2, 3, 6
 PINNED, MANAGED = 1, 2
 FLOAT, HALF, BYTE, BC1 = 0x20, 0x10, 0x01, 0x91
 LAYERED, CUBEMAP, SPARSE, DEFERRED = 0x01, 0x04, 0x40, 0x80

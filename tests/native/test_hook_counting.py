@@ -130,6 +130,13 @@ def test_memory_mapped_into_an_array_stays_charged_without_its_handle(lab, suffi
     assert lab.agreed() == 0
 
 
+def test_part_of_a_gpu_is_charged_as_that_gpu(lab):
+    puppet = lab.start()
+    second_gpus_domain_3 = physical_properties(kinds.IN_LOCALITY_DOMAIN, device=3 << 8 | 1)
+    assert is_refused(puppet.cuMemCreate, OUT, 2 * LIMIT, second_gpus_domain_3, 0)
+    assert lab.account(1).refusals == 1
+
+
 def test_host_memory_is_not_charged(lab):
     puppet = lab.start()
     puppet.allocate(LIMIT)

@@ -6,6 +6,7 @@ import pytest
 
 from gpushare.sandbox.hardware import SimDriver
 from tests.native import kinds
+from tests.native.builds import DRIVER
 from tests.native.kinds import captured, keep_everything, pool_properties
 from tests.native.lab import LIMIT
 from tests.native.puppet import MI, OUT, is_refused
@@ -106,6 +107,33 @@ def test_growth_that_only_the_drivers_rounding_takes_over_the_limit_is_undone(la
     for _ in range(2):
         assert is_refused(kind, puppet, MI)
         assert lab.agreed() == LIMIT - 10 * MI
+
+
+def test_on_a_busy_stream_it_is_charged_until_it_can_be_undone(lab):
+    # The simulated driver under another name, behind one whose streams are never idle.
+    inner = lab.folder / "libcudb.so.1"
+    simulated = (lab.machine.folder / "lib/libcuda.so.1").read_bytes()
+    inner.write_bytes(simulated.replace(b"libcuda.so.1\0", b"libcudb.so.1\0"))
+    flags = [*DRIVER, "-Wl,--no-as-needed", inner]
+    busy = lab.builds.program("busy_driver", *flags, name="busy/libcuda.so.1")
+    grow_in_chunks(lab)
+    puppet = lab.start(LD_LIBRARY_PATH=f"{busy.parent}:{lab.folder}")
+    keep_everything(puppet, puppet.cuDeviceGetDefaultMemPool(OUT, 0))
+    puppet.allocate(LIMIT - 10 * MI)
+    for _ in range(2):
+        assert is_refused(puppet.cuMemAllocAsync, OUT, MI, 0)
+        assert lab.agreed() == LIMIT + 22 * MI
+    puppet.cuCtxSynchronize()
+    assert lab.agreed() == LIMIT - 10 * MI
+
+
+def test_a_graph_that_allocates_nothing_runs_even_on_a_full_grant(lab):
+    puppet = lab.start()
+    puppet.allocate(LIMIT)
+    executable = puppet.cuGraphInstantiateWithFlags(OUT, captured(puppet)[0], 0)
+    puppet.cuGraphUpload(executable, 0)
+    puppet.cuGraphLaunch(executable, 0)
+    puppet.cuGraphExecDestroy(executable)
 
 
 def test_once_the_rounding_has_been_seen_it_is_charged_beforehand(lab):

@@ -112,7 +112,7 @@ static long in_threads(void *(*work)(void *), long count, long bytes, long round
     return crowd.won;
 }
 
-/* These can be called by name, like the functions of libc. The first three count their successes. */
+/* These can be called by name, like libc's functions. The first three count their successes. */
 long race(long threads, long bytes)
 {
     return in_threads(allocate_until_refused, threads, bytes, 0);
