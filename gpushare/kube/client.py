@@ -12,6 +12,7 @@ import orjson
 
 from gpushare import __version__
 from gpushare.kube.credentials import Credentials, find_credentials
+from gpushare.kube.decoding import decode
 from gpushare.model.errors import GpushareError
 
 Json = dict[str, Any]
@@ -122,7 +123,7 @@ class Client:
         async with self._request(method, path, params, body, content_type) as response:
             content = await response.read()
         try:
-            answer: Json = orjson.loads(content)
+            answer: Json = decode(content)
         except orjson.JSONDecodeError:
             raise ApiError(0, f"{self.credentials.server} did not answer in JSON") from None
         return answer

@@ -140,7 +140,8 @@ class Feed:
     async def run(self, api: Client) -> None:
         async with asyncio.TaskGroup() as tasks:
             for path, sink in self.sinks.items():
-                tasks.create_task(follow(api, path, sink, **_selection(path)))
+                # A 404 must never read as "no pods" or "no quotas".
+                tasks.create_task(follow(api, path, sink, True, **_selection(path)))
 
     async def read_once(self, api: Client) -> None:
         async def read(path: str) -> None:

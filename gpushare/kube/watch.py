@@ -9,6 +9,7 @@ from typing import NoReturn, Protocol
 import orjson
 
 from gpushare.kube.client import ApiError, Client, Json
+from gpushare.kube.decoding import decode
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +50,19 @@ class Mirror:
             self.changed.set()
 
 
-async def follow(api: Client, path: str, sink: Sink, **params: str | int) -> NoReturn:
-    """Runs until cancelled. A kind that is not installed counts as empty until it is."""
-    await _Follower(api, path, sink, params).run()
+async def follow(
+    api: Client, path: str, sink: Sink, required: bool = False, /, **params: str | int
+) -> NoReturn:
+    """Runs until cancelled. Unless it is required, a kind that is not installed counts as empty."""
+    await _Follower(api, path, sink, required, params).run()
 
 
 class _Follower:
-    def __init__(self, api: Client, path: str, sink: Sink, params: dict[str, str | int]) -> None:
+    def __init__(
+        self, api: Client, path: str, sink: Sink, required: bool, params: dict[str, str | int]
+    ) -> None:
         self._api, self._path, self._sink, self._params = api, path, sink, params
+        self._required = required
         self._names: dict[str, str] = {}
         self._version: str | None = None
 
@@ -78,11 +84,12 @@ class _Follower:
                 await asyncio.sleep(5 if error.status == 404 else pause * random.uniform(0.5, 1))
 
     def _recover(self, error: ApiError) -> None:
-        if error.status == 404:
+        absent = error.status == 404 and not self._required
+        if absent:
             self._drop_all_but(set())
         else:
             log.warning("watch of %s: %s", self._path, error)
-        self._sink.synced(error.status == 404)
+        self._sink.synced(absent)
         # 504 is a version that the server has not reached, as after restoring etcd.
         if error.status in (404, 410, 504):
             self._version = None
@@ -109,7 +116,7 @@ class _Follower:
         async with aclosing(lines):
             async for line in lines:
                 try:
-                    event = orjson.loads(line)
+                    event = decode(line)
                 except orjson.JSONDecodeError:
                     raise ApiError(0, "it ended in the middle of an event") from None
                 self._apply(event["type"], event["object"])

@@ -44,8 +44,8 @@ def read_node(node: Mapping[str, Any]) -> NodeFacts:
             problem = str(error)
     return NodeFacts(
         name=metadata["name"],
-        cpu_milli=int(parse_quantity(allocatable.get("cpu", 0)) * 1000),
-        memory_mib=int(parse_quantity(allocatable.get("memory", 0)) / MIB),
+        cpu_milli=min(int(parse_quantity(allocatable.get("cpu", 0)) * 1000), 1 << 40),
+        memory_mib=min(int(parse_quantity(allocatable.get("memory", 0)) / MIB), 1 << 40),
         inventory=inventory,
         labels=metadata.get("labels") or {},
         problem=problem or _plugin_problem(inventory, allocatable),

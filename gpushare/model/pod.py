@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from gpushare.model import names
-from gpushare.model.errors import UnreadableError
+from gpushare.model.errors import InvalidValueError, UnreadableError
 from gpushare.model.grant import Grant
 from gpushare.model.lifetime import Kind, peak_use
 from gpushare.model.quantity import parse_quantity
@@ -52,7 +52,11 @@ def read_pod(pod: Mapping[str, Any]) -> PodFacts:
     annotations = metadata.get("annotations") or {}
     node = spec.get("nodeName") or None
     request, grant, problem = _read_stored(annotations, bound=node is not None)
-    cpu_milli, memory_mib = _effective_requests(spec)
+    try:
+        cpu_milli, memory_mib = _effective_requests(spec)
+    except InvalidValueError:
+        # They only weigh in the ranking, and every pod of the cluster comes through here.
+        cpu_milli = memory_mib = 0
     return PodFacts(
         uid=metadata["uid"],
         namespace=sys.intern(metadata["namespace"]),

@@ -17,6 +17,7 @@ from gpushare.placement.ledger import Ledger
 from gpushare.placement.refusal import Refusal
 from gpushare.scheduler.bodies import parse, parse_pod
 from gpushare.scheduler.booking import Bookings
+from gpushare.scheduler.memo import Memo, likeness
 from gpushare.scheduler.metrics import Metrics
 from gpushare.scheduler.preempting import Preemptor
 from gpushare.scheduler.waiting import Waiting
@@ -69,6 +70,7 @@ class Extender:
         self._passed: OrderedDict[str, tuple[PodFacts, str]] = OrderedDict()
         # The pod whose node kube-scheduler is choosing, and a signal that it has.
         self._undecided: tuple[str, asyncio.Event] | None = None
+        self._refusals: Memo[Mapping[str, Refusal]] = Memo()
 
     async def filter(self, body: Any) -> Json:
         args = parse(_NodesArgs, body)
@@ -114,9 +116,16 @@ class Extender:
         theirs = {node: [v.uid for v in found.pods or ()] for node, found in args.victims.items()}
         plan = None
         if pod.request and not self._preemptor.under_way(pod):
-            required = theirs if _needs_more_than_we_count(args.pod["spec"]) else None
+            # If we need no victim on a node, its obstacle is one that we cannot see.
+            fitting = set(choose(self._ledger, pod, list(theirs)).ranking())
+            blind = _needs_more_than_we_count(args.pod["spec"])
+            required = {
+                node: uids
+                for node, uids in theirs.items()
+                if blind or (node in fitting and self._has_cpu_and_memory(node, pod))
+            }
             plan = self._preemptor.claim(pod, list(theirs), required)
-        if plan is None or not plan.victims:
+        if plan is None:
             return {"NodeNameToMetaVictims": {}}
         victims = {"Pods": [{"UID": v.uid} for v in plan.victims], "NumPDBViolations": 0}
         return {"NodeNameToMetaVictims": {plan.node: victims}}
@@ -134,6 +143,10 @@ class Extender:
         self._metrics.binds.labels("bound").inc()
         return {}
 
+    def _has_cpu_and_memory(self, name: str, pod: PodFacts) -> bool:
+        node = self._ledger.nodes[name]
+        return node.free_cpu_milli >= pod.cpu_milli and node.free_memory_mib >= pod.memory_mib
+
     def _place(
         self, pod: PodFacts, nodes: list[str], leave_choice: bool
     ) -> tuple[list[str], Mapping[str, Refusal]]:
@@ -143,7 +156,9 @@ class Extender:
         if choice is None or choice.best is None:
             choice = choose(self._ledger, pod, nodes)
         if choice.best is None:
-            return [], choice.refusals()
+            return [], self._refusals.recall(
+                (likeness(pod), held and pod.uid, frozenset(nodes)), choice.refusals
+            )
         if leave_choice and len(ranking := choice.ranking()) > 1:
             self._undecided = (pod.uid, asyncio.Event())
             return ranking, {}
@@ -214,6 +229,7 @@ def _needs_more_than_we_count(spec: Json) -> bool:
     return bool(
         (spec.get("affinity") or {}).get("podAntiAffinity")
         or spec.get("topologySpreadConstraints")
+        or any(v.keys() & {"persistentVolumeClaim", "ephemeral"} for v in spec.get("volumes") or ())
         or any(port.get("hostPort") for c in containers for port in c.get("ports") or ())
         or any(set((c.get("resources") or {}).get("requests") or ()) - _COUNTED for c in containers)
     )

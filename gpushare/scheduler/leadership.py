@@ -5,11 +5,11 @@ import logging
 import time
 from typing import NoReturn
 
-from gpushare.kube.client import ApiError, Client, Json
-from gpushare.kube.feed import PODS, UNFINISHED, Feed
+from gpushare.kube.client import ApiError, Client
+from gpushare.kube.feed import Feed
 from gpushare.kube.lease import TRUST_SECONDS, Lease, Term
-from gpushare.model import names
 from gpushare.model.errors import GpushareError
+from gpushare.model.pod import PodFacts
 from gpushare.scheduler.touching import new_mark, touch
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.05
 _CATCH_UP_SECONDS = 30
 _FENCES_AT_ONCE = 32
+# What a policy or a failing webhook answers.
+_ABOUT_ONE_POD = (400, 403, 422, 500)
 
 
 class NotLeadingError(GpushareError):
@@ -59,9 +61,19 @@ class Leadership:
     async def _take_over(self) -> None:
         # 1. By now the last leader has stopped trusting its own reading of the Lease.
         await asyncio.sleep(TRUST_SECONDS)
-        # 2. What it sent before that has either landed or never will, however long it is paused.
-        await self._void_bindings_in_flight()
-        # 3. What landed is in the ledger once a later change has come through the same watch.
+        # 2. Every pod that it could have known of is in the ledger.
+        await self._catch_up()
+        # 3. What it sent for them has either landed or never will, however long it is paused.
+        slots = asyncio.Semaphore(_FENCES_AT_ONCE)
+        fences = (self._fence(pod, slots) for pod in self._feed.ledger.waiting())
+        for outcome in await asyncio.gather(*fences, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        # 4. What landed is in the ledger.
+        await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        """A watch keeps order, so it has brought all earlier changes once it brings this one."""
         mark = new_mark()
         self._feed.pods.awaited[mark] = seen = asyncio.Event()
         try:
@@ -69,29 +81,24 @@ class Leadership:
             await asyncio.wait_for(seen.wait(), _CATCH_UP_SECONDS)
         finally:
             del self._feed.pods.awaited[mark]
+        # It may have come in a list, which is in no order of time.
+        while not self._feed.synced:
+            await asyncio.sleep(_CHECK_SECONDS)
 
-    async def _void_bindings_in_flight(self) -> None:
-        slots = asyncio.Semaphore(_FENCES_AT_ONCE)
-
-        async def void(metadata: Json) -> None:
-            async with slots:
+    async def _fence(self, pod: PodFacts, slots: asyncio.Semaphore) -> None:
+        async with slots:
+            for attempts_left in (2, 1, 0):
                 try:
-                    await touch(self._api, metadata["namespace"], metadata["name"])
+                    await touch(self._api, pod.namespace, pod.name)
+                    return
                 except ApiError as error:
-                    if error.status in (0, 401, 429) or error.status >= 500:
-                        raise
-                    # A policy that guards one pod must not stop all scheduling.
-                    if error.status != 404:
-                        log.warning("pod %s cannot be fenced: %s", metadata["name"], error)
-
-        unbound = await self._api.list(PODS, fieldSelector=f"spec.nodeName=,{UNFINISHED}")
-        await asyncio.gather(
-            *(
-                void(pod["metadata"])
-                for pod in unbound
-                if names.REQUEST in (pod["metadata"].get("annotations") or {})
-            )
-        )
+                    if error.status == 404:
+                        return
+                    if not attempts_left:
+                        if error.status not in _ABOUT_ONE_POD:
+                            raise
+                        # One guarded pod must not stop all scheduling. Its agent still checks it.
+                        log.warning("pod %s cannot be fenced: %s", pod.name, error)
 
     def _obstacle(self) -> str:
         term = self.lease.term

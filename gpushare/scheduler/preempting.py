@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import NoReturn
 
@@ -14,16 +15,26 @@ from gpushare.placement.ledger import Ledger
 from gpushare.placement.preemption import DisruptionBudget, Preemption, plan_preemption
 from gpushare.placement.refusal import Refusal
 from gpushare.scheduler.booking import HOLD_SECONDS, Bookings
+from gpushare.scheduler.memo import Memo, likeness
 
 log = logging.getLogger(__name__)
+
+# Victims that take longer than this to leave are taken to be stuck.
+_PATIENCE_SECONDS = 600
+_SHUN_SECONDS = 120
+_LOST_NODE_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 
 
 class Preemptor:
     def __init__(self, api: Client, ledger: Ledger, bookings: Bookings, events: Recorder) -> None:
         self._api, self._ledger, self._bookings, self._events = api, ledger, bookings, events
         self._budgets = Mirror()
+        self._hopeless: Memo[Preemption | None] = Memo(keeps=lambda plan: plan is None)
         # By the UID of the pod that room is being made for.
         self._under_way: dict[str, Preemption] = {}
+        self._give_up_at: dict[str, float] = {}
+        # Nodes where making room has just failed, and until when others are tried instead.
+        self._shunned: dict[str, float] = {}
 
     def under_way(self, pod: PodFacts) -> Preemption | None:
         """The plan whose victims have yet to leave. Until they have, nobody else is evicted."""
@@ -34,6 +45,7 @@ class Preemptor:
 
     def forget(self, pod: PodFacts) -> None:
         self._under_way.pop(pod.uid, None)
+        self._give_up_at.pop(pod.uid, None)
 
     def claim(
         self,
@@ -45,8 +57,12 @@ class Preemptor:
         if not pod.may_preempt or not self._budgets.current:
             return None
         budgets = [_read_budget(budget) for budget in self._budgets.objects.values()]
-        plan = plan_preemption(self._ledger, pod, nodes, budgets, required=required or {})
-        if plan is None or plan.budget_violations:
+        nodes = [node for node in nodes if node not in self._shunned]
+        plan = self._hopeless.recall(
+            (likeness(pod), frozenset(nodes), required is None),
+            lambda: plan_preemption(self._ledger, pod, nodes, budgets, required=required or {}),
+        )
+        if plan is None or not plan.victims or plan.budget_violations:
             return None
         with self._ledger.trial(remove=[victim.uid for victim in plan.victims]):
             grant = self._bookings.plan(pod, plan.node)
@@ -54,6 +70,7 @@ class Preemptor:
             return None
         self._bookings.hold(pod, plan.node, grant)
         self._under_way[pod.uid] = plan
+        self._give_up_at[pod.uid] = time.monotonic() + _PATIENCE_SECONDS
         return plan
 
     async def make_room(self, pod: PodFacts, nodes: Sequence[str]) -> Preemption | None:
@@ -68,8 +85,7 @@ class Preemptor:
             await asyncio.gather(*(self._evict(victim) for victim in victims))
         except ApiError as error:
             log.warning("no room was made for %s/%s: %s", pod.namespace, pod.name, error)
-            self.forget(pod)
-            self._bookings.release_hold(pod.uid)
+            self._give_up(pod, plan)
             return None
         message = f"Preempted by pod {pod.uid} on node {plan.node}"
         for victim in victims:
@@ -87,12 +103,26 @@ class Preemptor:
     async def _renew_holds(self) -> NoReturn:
         while True:
             await asyncio.sleep(HOLD_SECONDS / 4)
+            now = time.monotonic()
+            self._shunned = {node: until for node, until in self._shunned.items() if until > now}
             for uid, plan in list(self._under_way.items()):
                 held = self._ledger.reservation(uid)
                 if held is None:
-                    del self._under_way[uid]
+                    del self._under_way[uid], self._give_up_at[uid]
+                elif now > self._give_up_at[uid] or self._is_lost(plan.node):
+                    self._give_up(held.pod, plan)
                 elif any(victim.terminating for victim in self._remaining(plan)):
                     self._bookings.hold(held.pod, held.node, held.grant)
+
+    def _give_up(self, pod: PodFacts, plan: Preemption) -> None:
+        self._shunned[plan.node] = time.monotonic() + _SHUN_SECONDS
+        self.forget(pod)
+        self._bookings.release_hold(pod.uid)
+
+    def _is_lost(self, name: str) -> bool:
+        """Its victims will stay terminating."""
+        node = self._ledger.nodes.get(name)
+        return node is None or any(taint["key"] in _LOST_NODE_TAINTS for taint in node.facts.taints)
 
     def _remaining(self, plan: Preemption) -> list[PodFacts]:
         pods = self._ledger.pods

@@ -21,4 +21,5 @@ async def touch(
     metadata: Json = {"annotations": {names.RETRY: mark or new_mark()}}
     if version:
         metadata["resourceVersion"] = version
-    await api.patch(pod_path(namespace, name), {"metadata": metadata})
+    # Through the status, which other webhooks seldom watch and so cannot hold up.
+    await api.patch(f"{pod_path(namespace, name)}/status", {"metadata": metadata})

@@ -6,6 +6,7 @@ event, and it may see a pod's end before the ledger does.
 
 import asyncio
 import logging
+import random
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -19,12 +20,14 @@ from gpushare.model.pod import PodFacts
 from gpushare.placement.decide import choose
 from gpushare.placement.refusal import Refusal
 from gpushare.scheduler.leadership import Leadership
+from gpushare.scheduler.memo import likeness
 from gpushare.scheduler.touching import touch
 
 log = logging.getLogger(__name__)
 
 _ROUND_SECONDS = 0.25
 _EXPLAIN_SECONDS = 2.0
+_RETRY_SECONDS = 10.0
 # Few at a time: once the first have taken the room, the rest need not be disturbed.
 _PODS_A_ROUND = 20
 # A round is followed by a pause this many times as long, to leave the time to scheduling.
@@ -38,6 +41,8 @@ class _Refused:
     main_cause: str
     when: float
     looked_at: bool = True
+    # Set when it could not be woken, so that it does not keep the others waiting.
+    not_before: float = 0
 
 
 class Waiting:
@@ -86,7 +91,12 @@ class Waiting:
 
     async def _ready_to_wake(self) -> list[PodFacts]:
         pods = self._ledger.pods
-        due = [pods[uid] for uid, r in self._refused.items() if not r.looked_at and uid in pods]
+        now = time.monotonic()
+        due = [
+            pods[uid]
+            for uid, refused in self._refused.items()
+            if not refused.looked_at and refused.not_before <= now and uid in pods
+        ]
         outlooks: dict[Hashable, frozenset[str] | None] = {}
         ready = []
         for pod in sorted(due, key=lambda pod: -pod.priority):
@@ -95,14 +105,7 @@ class Waiting:
                 continue
             refused.looked_at = True
             held = pod.uid if self._ledger.reservation(pod.uid) else None
-            key = (
-                pod.namespace,
-                pod.request,
-                pod.cpu_milli,
-                pod.memory_mib,
-                id(refused.nodes),
-                held,
-            )
+            key = (likeness(pod), id(refused.nodes), held)
             if key not in outlooks:
                 choice = choose(self._ledger, pod, refused.nodes)
                 outlooks[key] = None if choice.best else _causes(choice.refusals())
@@ -120,6 +123,7 @@ class Waiting:
         except ApiError as error:
             if error.status != 404 and pod.uid in self._refused:
                 self._refused[pod.uid].looked_at = False
+                self._refused[pod.uid].not_before = time.monotonic() + _RETRY_SECONDS
                 log.warning("pod %s/%s was not woken: %s", pod.namespace, pod.name, error)
 
     async def _explain_for_ever(self) -> NoReturn:
@@ -131,7 +135,9 @@ class Waiting:
             self._forget_all_but(waiting)
             silent = (earlier & waiting.keys()) - self._refused.keys() - self._explained.keys()
             earlier = set(waiting)
-            for uid in list(silent)[:_PODS_A_ROUND] if self._leadership.leading else ():
+            # At random, as pods that wait for other reasons stay silent for ever.
+            chosen = random.sample(list(silent), min(len(silent), _PODS_A_ROUND))
+            for uid in chosen if self._leadership.leading else ():
                 await self._explain(waiting[uid])
 
     async def _explain(self, pod: PodFacts) -> None:

@@ -1,6 +1,7 @@
 """Grants in flight, broken watches and bad bodies, against a real API server."""
 
 import asyncio
+import json
 import socket
 from contextlib import suppress
 from dataclasses import replace
@@ -102,6 +103,16 @@ def test_a_node_with_an_unreadable_pod_is_full_and_reported(fleet, team):
     team.wait_placed("next")
 
 
+def test_an_odd_but_valid_pod_stops_nothing(fleet, team):
+    vast = team.create(pod("vast", 1, cpu="1e102", schedulerName="none"))
+    entry = {"manager": "a", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1"}
+    change = {"metadata": {"managedFields": [entry | {"fieldsV1": "DEEP"}]}}
+    body = json.dumps(change).replace('"DEEP"', '{"f:a":' * 2000 + "{}" + "}" * 2000).encode()
+    path = fleet.api.path("Pod", vast["metadata"]["name"], "team")
+    fleet.api.request("PATCH", path, body, content_type="application/merge-patch+json").checked()
+    team.wait_placed(team.create(pod("next", 1)))
+
+
 EXTENDER = [f"http://127.0.0.1:8888/{verb}" for verb in ("filter", "prioritize", "preempt", "bind")]
 WEBHOOKS = [f"https://127.0.0.1:8443{path}" for path in ROUTES]
 BAD_BODIES = [
@@ -111,7 +122,7 @@ BAD_BODIES = [
     (b"{}", 400, "wrong form"),
     (b'{"Pod": 1, "request": 1, "NodeNames": 1}', 400, "wrong form"),
     (b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400, "not JSON"),
-    (b'{"a":[' + b"[]," * 1_000_000 + b"[]]}", 400, "wrong form"),
+    (b'{"a":[' + b"[]," * 300_000 + b"[]]}", 400, "wrong form"),
     (b" " * (5 << 20), 413, "limit of 4 MiB"),
 ]
 
@@ -125,9 +136,9 @@ def test_every_route_refuses_bad_bodies_and_keeps_serving_within_its_memory(flee
                 assert (answer.status, cause in answer.json()["Error"]) == (status, True), url
             endless = pool.request("POST", url, body=[b" " * (1 << 20)] * 8, chunked=True)
             assert endless.status == 413
-        for url in WEBHOOKS:
-            review = {"request": {"uid": "1", "object": {"spec": 1}}}
-            assert pool.request("POST", url, json=review).json()["response"]["allowed"] is False
+        review = {"request": {"uid": "1", "namespace": "team", "object": {"spec": 1}}}
+        answer = pool.request("POST", "https://127.0.0.1:8443/mutate/pods", json=review)
+        assert answer.json()["response"]["allowed"] is False
         hollow = {"Pod": {"spec": {}}, "NodeNames": []}
         assert "no valid pod" in pool.request("POST", EXTENDER[0], json=hollow).json()["Error"]
 

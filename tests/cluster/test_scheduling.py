@@ -208,6 +208,30 @@ def test_on_a_full_node_the_victims_come_from_one_gpu_and_are_the_fewest(fleet, 
     assert terminating(team) == set()
 
 
+def test_a_node_at_its_pod_limit_gives_up_the_pod_that_kube_scheduler_chose(fleet, team):
+    small = node("a", 16)
+    small["status"]["allocatable"]["pods"] = "1"
+    fleet.create_all([small])
+    place(team, pod("low", 1, priorityClassName="low"))
+    team.create(pod("urgent", 1, priorityClassName="high"))
+    assert wait_for(lambda: terminating(team), "a victim") == {"low"}
+
+
+def test_a_preemptor_looks_elsewhere_when_its_victims_node_is_lost(fleet, team):
+    fleet.create_all([node("a", 16, 16)])
+    for name in ("first", "second"):
+        place(team, pod(name, 10, priorityClassName="low"))
+    team.create(pod("urgent", 12, priorityClassName="high"))
+    stuck = wait_for(lambda: terminating(team), "a victim")
+
+    taint = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
+    fleet.api.patch("Node", "a", {"spec": {"taints": [taint]}})
+    fleet.api.create(node("b", 16) | {"spec": {"taints": [{"key": "new", "effect": "NoSchedule"}]}})
+    place(team, pod("third", 10, priorityClassName="low", tolerations=[{"key": "new"}]))
+    fleet.api.patch("Node", "b", {"spec": {"taints": None}})
+    assert wait_for(lambda: terminating(team) - stuck, "another victim", timeout=60) == {"third"}
+
+
 @pytest.mark.parametrize("victim_gi", [10, 16], ids=["fragmented", "full"])
 @pytest.mark.parametrize("obstacle", ["policy", "budget", "quota"])
 def test_nothing_is_evicted_in_vain_or_against_the_rules(fleet, make_team, obstacle, victim_gi):
