@@ -11,9 +11,6 @@ from gpushare.kube.events import Recorder, node_reference, pod_reference
 
 log = logging.getLogger(__name__)
 
-# A pod must not be able to put off its eviction by asking for hours to shut down.
-_LONGEST_SHUTDOWN = 30
-
 
 class Actions:
     def __init__(self, api: Client, node: str) -> None:
@@ -47,11 +44,7 @@ class Actions:
             return
         # A deletion, not an Eviction: a disruption budget must not shelter the pod, and only a
         # deletion shows the admission policy which node the pod is on.
-        options = {
-            "preconditions": {"uid": pod.uid},
-            # At 0 the pod would leave the books while it still held its memory.
-            "gracePeriodSeconds": min(max(pod.grace_seconds, 1), _LONGEST_SHUTDOWN),
-        }
+        options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": pod.grace_seconds}
         try:
             await self._api.delete(pod_path(pod.namespace, pod.name), options)
         except ApiError as error:

@@ -42,7 +42,7 @@ class Overuse:
         grace, evicts = self._settings.grace_seconds, self._settings.action == "evict"
         episodes, verdicts = {}, []
         for use in uses:
-            if not is_over(use) or use.tenant.terminating:
+            if not is_over(use) or use.tenant.leaving:
                 continue
             key = use.tenant.uid, use.container, use.gpu
             episode = episodes[key] = self._episodes.get(key) or _Episode(

@@ -7,6 +7,8 @@ from typing import Any
 from gpushare.model.grant import ContainerGrant, Grant
 from gpushare.model.pod import read_pod
 
+# A pod must not be able to put off its eviction by asking for hours to shut down.
+_LONGEST_SHUTDOWN = 30
 _STATUS_LISTS = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
 
 
@@ -21,8 +23,10 @@ class Tenant:
     running: frozenset[str] = frozenset()
     # Plain init containers that have done their work.
     done: frozenset[str] = frozenset()
-    terminating: bool = False
-    grace_seconds: int = 30
+    # It is being deleted, and no more slowly than an eviction would do it.
+    leaving: bool = False
+    # What an eviction gives it to shut down.
+    grace_seconds: int = _LONGEST_SHUTDOWN
 
     def holds(self, device: str) -> bool:
         return device in self.grant.gpu_use() or device in self.grant.nic_use()
@@ -47,6 +51,8 @@ def read_tenant(pod: Mapping[str, Any]) -> Tenant | None:
             running.add(name)
         elif name in inits and (state.get("terminated") or {}).get("exitCode") == 0:
             done.add(name)
+    deletion_seconds = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+    wanted_seconds = pod["spec"].get("terminationGracePeriodSeconds", _LONGEST_SHUTDOWN)
     return Tenant(
         facts.uid,
         facts.namespace,
@@ -55,8 +61,9 @@ def read_tenant(pod: Mapping[str, Any]) -> Tenant | None:
         containers,
         frozenset(running),
         frozenset(done),
-        facts.terminating,
-        pod["spec"].get("terminationGracePeriodSeconds", 30),
+        facts.terminating and deletion_seconds <= _LONGEST_SHUTDOWN,
+        # At 0 the pod would leave the books while it still held its memory.
+        min(max(wanted_seconds, 1), _LONGEST_SHUTDOWN),
     )
 
 

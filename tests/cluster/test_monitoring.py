@@ -79,21 +79,24 @@ def test_each_alert_is_quiet_while_all_is_well_and_then_fires(rendered, tmp_path
     assert {rule["alert"] for rule in group["rules"]} == ALERT_CASES.keys()
     (tmp_path / "rules.yaml").write_text(json.dumps(rendered["rules"]))
     promtool("check", "rules", "--lint=all", "--lint-fatal", tmp_path / "rules.yaml")
-    cases = [
-        {
-            "input_series": [{"series": name, "values": values} for name, values in series.items()],
-            "promql_expr_test": [
-                {
-                    "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})',
-                    "eval_time": moment,
-                    "exp_samples": samples,
-                }
-                for moment, samples in (("59m", []), ("125m", [{"labels": "{}", "value": 1}]))
-            ],
-        }
-        for alert, series in ALERT_CASES.items()
-    ]
-    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": cases}))
+    case = {
+        "interval": "1m",
+        "input_series": [
+            {"series": name, "values": values}
+            for series in ALERT_CASES.values()
+            for name, values in series.items()
+        ],
+        "promql_expr_test": [
+            {
+                "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})',
+                "eval_time": moment,
+                "exp_samples": samples,
+            }
+            for alert in ALERT_CASES
+            for moment, samples in (("59m", []), ("125m", [{"labels": "{}", "value": 1}]))
+        ],
+    }
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": ["rules.yaml"], "tests": [case]}))
     promtool("test", "rules", tmp_path / "test.yaml")
 
 

@@ -57,6 +57,20 @@ reading = nvml.survey().readings[0]
 assert (reading.fault, reading.needs_recovery, reading.utilization) == (None, None, None)
 assert reading.card.gpu.memory_mib == 16384
 """,
+    "a lost card is looked for until it is back": """
+async def watch():
+    looker = surveyor.Surveyor(nvml)
+    await looker.survey()
+    machine.lose(0)
+    assert (await looker.survey()).readings[0].fault
+    assert len((await looker.survey()).readings) == 1
+    machine.recover(0)
+    while len((await looker.survey()).readings) < 2:
+        await asyncio.sleep(0.05)
+    await looker.release()
+    assert not (await looker.survey()).fault
+asyncio.run(asyncio.wait_for(watch(), 60))
+""",
     "a call that hangs is reported and not repeated": """
 import threading
 answer, calls, real = threading.Event(), [], nvml.survey

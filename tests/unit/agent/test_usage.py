@@ -5,9 +5,10 @@ import pytest
 from gpushare.agent.overuse import Overuse
 from gpushare.agent.processes import Processes, container_ids
 from gpushare.agent.settings import OveruseSettings
+from gpushare.agent.tenants import read_tenant
 from gpushare.agent.usage import SteadyOutside, attribute
 from gpushare.model.sizes import MIB
-from tests.unit.agent.builders import part, reading, tenant, write
+from tests.unit.agent.builders import part, pod, reading, tenant, write
 
 ID, OTHER = "ab12" * 16, "cd34" * 16
 A = tenant("a", part(gpus={"A": 4000}))
@@ -109,7 +110,7 @@ def test_the_grace_period_starts_afresh_after_any_doubt(between):
         usage({1: 4064}),
         usage({7: 9000, 8: 3000, 9: 3000}),
         usage({}, used=15000),
-        usage({1: 5000}, [replace(A, terminating=True)]),
+        usage({1: 5000}, [replace(A, leaving=True)]),
         usage({1: 16000}, [tenant("a", part(gpus={"A": 15800}, whole=True))]),
     ],
 )
@@ -120,3 +121,12 @@ def test_noise_unattributed_use_and_whole_cards_never_evict(found):
 def test_using_a_card_that_was_not_granted_is_overuse():
     found = usage({1: 500}, [tenant("a", part(gpus={"B": 4000}))])
     assert (60, "evict", "a") in verdicts(EVICT, {0: found, 60: found})
+
+
+def test_a_pod_cannot_escape_eviction_by_a_slow_deletion():
+    slow = pod("a", part(gpus={"A": 4000}))
+    slow["spec"]["terminationGracePeriodSeconds"] = 86400
+    slow["metadata"] |= {"deletionTimestamp": "soon", "deletionGracePeriodSeconds": 86400}
+    found = usage({1: 5000}, [read_tenant(slow)])
+    assert (60, "evict", "a") in verdicts(EVICT, {0: found, 60: found})
+    assert found.uses[0].tenant.grace_seconds == 30
