@@ -149,13 +149,22 @@ def test_once_the_rounding_has_been_seen_it_is_charged_beforehand(lab):
 def test_capturing_charges_nothing_and_is_not_spoilt_by_the_hooks_own_calls(lab):
     puppet = lab.start()
     idle_pool(puppet, 100 * MI)
-    stream, other = (puppet.cuStreamCreate(OUT, 1) for _ in range(2))
+    stream = puppet.cuStreamCreate(OUT, 1)
     puppet.cuStreamBeginCapture_v2(stream, kinds.GLOBAL)
     puppet.cuMemFreeAsync(puppet.cuMemAllocAsync(OUT, 4 * LIMIT, stream), stream)
     assert puppet.free_and_total()[0] == LIMIT - 100 * MI
     assert is_refused(puppet.cuMemCreate, OUT, 2 * LIMIT, kinds.physical_properties(), 0)
     assert puppet.cuStreamEndCapture(stream, OUT)
-    assert puppet.cuStreamIsCapturing(other, OUT) == 0
+
+
+def test_undoing_an_allocation_does_not_spoil_another_streams_capture(lab):
+    grow_in_chunks(lab)
+    puppet = lab.start()
+    puppet.allocate(LIMIT - 10 * MI)
+    stream, other = (puppet.cuStreamCreate(OUT, 1) for _ in range(2))
+    puppet.cuStreamBeginCapture_v2(stream, kinds.GLOBAL)
+    assert is_refused(puppet.cuMemAllocAsync, OUT, MI, other)
+    assert puppet.cuStreamEndCapture(stream, OUT)
 
 
 @pytest.mark.parametrize(
