@@ -171,7 +171,7 @@ def main():
             wait_for_quota(cluster)
             explain_refusals(team)
             scene("Who holds what")
-            run(gpushare, "sandbox", "exec", "--", gpushare, "status", "-A")
+            run(gpushare, "sandbox", "exec", "--", gpushare, "status")
             cluster.api.close()
         finally:
             subprocess.run([gpushare, "sandbox", "down"], stdout=subprocess.DEVNULL)
