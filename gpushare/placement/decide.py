@@ -38,9 +38,7 @@ class Choice:
             return summarise({n: refusal for n in others if (refusal := question.refusal(n))})
 
     def _fitting(self) -> Iterator[str]:
-        question = Question(self._ledger, self._pod)
-        candidates = question.candidates(self._names)
-        return filter(question.fits, candidates) if self._pod.asks else candidates
+        return Question(self._ledger, self._pod).fitting(self._names)
 
 
 def choose(ledger: Ledger, pod: PodFacts, node_names: Sequence[str]) -> Choice:

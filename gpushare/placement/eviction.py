@@ -56,6 +56,8 @@ class NodeEviction:
         self._ledger, self._pod, self._state = ledger, pod, state
         self._caps, self._effort = question.caps, question.effort
         self._budgets, self._forced = budgets, forced
+        # Done so far, in units of about the time that it takes to place one container.
+        self.work = 0
         self._required: list[Victim] = []
         self._candidates: list[Victim] = []
         self._covers: dict[object, list[Victim] | None] = {}
@@ -65,6 +67,8 @@ class NodeEviction:
         going = [other for other in pods if other.uid in self._forced or may_evict(pod, other)]
         emptied, caps = self._without(going)
         assert pod.request
+        self._search_work = 1 + len(pod.request.containers)
+        self.work += self._search_work + len(pods) // 8
         search = partial(
             Search, emptied, pod.request.containers, caps, self._ledger.settings, self._effort
         )
@@ -72,6 +76,7 @@ class NodeEviction:
             return None
         # The newest first, as they have the least work to lose.
         going.sort(key=lambda p: (-p.grant.time.timestamp() if p.grant else 0, p.uid))
+        self.work += len(going) // 2
         for other in going:
             group = self._required if other.uid in self._forced else self._candidates
             group.append(self._victim(other))
@@ -115,6 +120,7 @@ class NodeEviction:
     def _cover(self, short: Amounts) -> list[Victim] | None:
         key = frozenset(item for item in short.items() if item[1] > 0)
         if key not in self._covers:
+            self.work += len(key)
             self._covers[key] = cheapest_cover(short, self._candidates, self._required)
         return self._covers[key]
 
@@ -150,6 +156,7 @@ class NodeEviction:
                 return card.gpu.uuid != start, costs[card.gpu.uuid]
 
             plan = search().plan(preference)
+            self.work += self._search_work
             if plan and (use := tuple(Grant(ANY_TIME, plan).gpu_use().items())) not in seen:
                 seen.add(use)
                 yield plan

@@ -27,14 +27,15 @@ def tightest(card: Card) -> int:
 class Effort:
     """Fitting many containers is bin packing, and one pod must not stall the scheduler.
 
-    Steps back are limited on each node, and much more tightly once a decision has used many.
+    Steps back are limited on each node, then much more tightly, and in the end searches stop.
     """
 
     def __init__(self) -> None:
-        self.steps_back = 0
+        # Placings of a container that came to nothing.
+        self.wasted = 0
 
     def allowance(self) -> int:
-        return 1000 if self.steps_back < 5000 else 4
+        return 1000 if self.wasted < 2500 else 4 if self.wasted < 5000 else -1
 
 
 class Search:
@@ -91,14 +92,19 @@ class Search:
         containers = self._containers
         order = [i for i, c in enumerate(containers) if c.gpu_count]
         if len(order) > 1:
+            if self.gave_up:
+                return False
             offered = max((card.gpu.memory_mib for card in self._cards), default=0)
             # Init containers last, so that they reuse what the others book. Large ones first.
             order.sort(
                 key=lambda i: (containers[i].kind == "init", -containers[i].memory_on(offered))
             )
             if self._hopeless(order):
+                self._effort.wasted += len(order)
                 return False
-        return self._place(order, set())
+        placed = self._place(order, set())
+        self._effort.wasted += 0 if placed else 2 * len(order)
+        return placed
 
     def _hopeless(self, order: Sequence[int]) -> bool:
         spare = sum(card.free_mib + card.tolerated_mib for card in self._cards)
@@ -124,7 +130,7 @@ class Search:
                 return True
             self._add(index, -1)
             self._steps_left -= 1
-            self._effort.steps_back += 1
+            self._effort.wasted += 1
             if self.gave_up:
                 return False
         dead_ends.add(self._position(order))

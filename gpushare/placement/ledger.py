@@ -58,6 +58,7 @@ class Ledger:
         # Indexes for the rest of this package. A zone is the set of pools that select a node.
         self.nodes_by_zone: dict[frozenset[str], int] = {}
         self.cards_by_zone: dict[tuple[frozenset[str], CardKind], int] = {}
+        self.pods_by_priority: dict[int, int] = {}
         self.usage = UsageBook(self._quotas, self._namespaces)
         self.table = NodeTable(self._nodes, self.settings)
         self.scores = Scores(self.table, policy or Packing())
@@ -91,6 +92,8 @@ class Ledger:
         if known and ((known.node and not pod.node) or (known.finished and not pod.finished)):
             return
         self._pods[pod.uid] = pod
+        self._count_priority(known, -1)
+        self._count_priority(pod, 1)
         if known is None:
             self.scores.policy.see(pod, 1)
         elif _demand(known) != _demand(pod):
@@ -109,6 +112,7 @@ class Ledger:
     def remove_pod(self, uid: str) -> None:
         if pod := self._pods.pop(uid, None):
             self.scores.policy.see(pod, -1)
+            self._count_priority(pod, -1)
         self._waiting.pop(uid, None)
         self._reservations.pop(uid, None)
         self._book(uid, None)
@@ -197,6 +201,10 @@ class Ledger:
                 self.usage.count(change.pod, change.grant, sign)
                 self.table.touch(change.node)
                 self._forget_if_idle(change.node)
+
+    def _count_priority(self, pod: PodFacts | None, sign: int) -> None:
+        if pod and pod.node and not pod.finished:
+            tally(self.pods_by_priority, pod.priority, sign)
 
     def _state(self, name: str) -> NodeState:
         state = self._nodes.get(name) or self._absent.get(name)

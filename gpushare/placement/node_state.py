@@ -1,6 +1,7 @@
 """One node, and what the pods that are bound or reserved there hold."""
 
 import sys
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -59,8 +60,8 @@ class NodeState:
     def hardware(self) -> str:
         """Equal for nodes that would hold the same pods if both were empty."""
         if self._hardware is None:
-            gpus = [(g.model, g.memory_mib, g.outside_mib, not g.unavailable) for g in self.gpus]
-            nics = [(nic.gbps, not nic.unavailable) for nic in self.nics]
+            gpus = [(g.model, g.memory_mib, g.outside_mib, g.unavailable) for g in self.gpus]
+            nics = [(nic.gbps, nic.unavailable) for nic in self.nics]
             self._hardware = sys.intern(repr((gpus, nics)))
         return self._hardware
 
@@ -106,6 +107,12 @@ class NodeState:
         """The free Gb/s of each NIC that has some."""
         free = ((n, n.gbps - self.used_gbps.get(n.name, 0)) for n in self.nics if not n.unavailable)
         return {nic: gbps for nic, gbps in free if gbps > 0}
+
+    def fullness(self) -> Hashable:
+        """Equal for nodes that can take the same pods now."""
+        pods = self.pods_on_gpu
+        cards = tuple((c.free_mib, pods.get(c.gpu.uuid, 0)) for c in self.open_cards(0))
+        return self.hardware, cards, sum(self.open_nics().values())
 
     def describe(self, facts: NodeFacts, pools: frozenset[str]) -> None:
         self.facts, self.pools = facts, pools

@@ -1,6 +1,7 @@
 """Which pods to evict, and on which node, so that one of higher priority can run."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 
 from gpushare.model.pod import PodFacts
 from gpushare.placement.eviction import NodeEviction, Preemption, may_evict
@@ -20,6 +21,8 @@ __all__ = ["DisruptionBudget", "Preemption", "plan_preemption"]
 
 # As in kube-scheduler, the search ends once this many nodes have a plan. The likeliest come first.
 _MOST_NODES_COMPARED = 100
+# The scheduler does nothing else meanwhile, so the search is also limited by NodeEviction.work.
+_WORK_TO_IMPROVE, _WORK_TO_FIND = 2500, 7500
 
 
 def plan_preemption(
@@ -34,8 +37,12 @@ def plan_preemption(
         return None
     with ledger.without(pod.uid):
         question = Question(ledger, pod)
+        if min(ledger.pods_by_priority, default=pod.priority) >= pod.priority:
+            # Nothing can be evicted, which is the usual case. Only room that is free will do.
+            node_names = list(islice(question.fitting(node_names), _MOST_NODES_COMPARED))
         plans: list[tuple[Harm, NodeEviction, list[Victim]]] = []
         least: Harm | None = None
+        work = 0
         for bound, state in _likeliest_first(ledger, question, pod, node_names, budgets):
             # It goes on for as long as a node further down might spare a disruption budget.
             enough = len(plans) >= _MOST_NODES_COMPARED
@@ -46,6 +53,9 @@ def plan_preemption(
             if (victims := eviction.cheapest()) is not None:
                 plans.append((harm(victims), eviction, victims))
                 least = min(least or plans[-1][0], plans[-1][0])
+            work += eviction.work
+            if work > (_WORK_TO_IMPROVE if least and not least[0] else _WORK_TO_FIND):
+                break
         plans.sort(key=lambda plan: plan[0])
         return next(filter(None, (eviction.confirm(v) for _, eviction, v in plans)), None)
 
@@ -67,22 +77,23 @@ def _likeliest_first(
     def shares_a_quota(namespace: str) -> bool:
         return any(quota.name in ours for quota in ledger.usage.quotas_over(namespace))
 
+    roomy = set(question.fitting(node_names))
     found = []
     for name in node_names:
         if isinstance(state := question.entry(name), Refusal):
             continue
         lower = [other for other in state.pods.values() if may_evict(pod, other)]
-        if not lower and not question.fits(name):
+        if not lower and name not in roomy:
             continue
-        refusal = question.refusal(name)
+        refusal = question.evident_refusal(state)
         if refusal and not refusal.resolvable:
             continue
         # Pods without a grant, such as the daemons on every node, cannot alone mend a refusal.
-        lower = [other for other in lower if other.grant or not refusal]
+        lower = [other for other in lower if other.grant or name in roomy]
         if refusal and refusal.cause == Cause.QUOTA:
             lower = lower if any(shares_a_quota(other.namespace) for other in lower) else []
-        if not refusal or any(other.terminating for other in lower):
-            bound = Harm(0, LOWEST_PRIORITY, 0, 0, int(refusal is not None))
+        if name in roomy or any(other.terminating for other in lower):
+            bound = Harm(0, LOWEST_PRIORITY, 0, 0, int(name not in roomy))
         elif lower:
             free = [p for p in lower if not any(b.covers(p) for b in spent.get(p.namespace, ()))]
             lowest = min(other.priority for other in free or lower)

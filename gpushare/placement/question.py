@@ -1,6 +1,6 @@
 """Where one pod may go, for as long as the ledger does not change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -16,7 +16,7 @@ from gpushare.placement.node_state import TOLERATED_OUTSIDE_MIB, Card, NodeState
 from gpushare.placement.pools import PoolAccess
 from gpushare.placement.quotas import Cap, caps_on, quota_refusal
 from gpushare.placement.refusal import Cause, Refusal
-from gpushare.placement.scores import Shape
+from gpushare.placement.scores import DOUBTFUL, Shape
 from gpushare.placement.shortage import Shortage
 from gpushare.placement.usage import Usage
 
@@ -34,6 +34,7 @@ class Question:
         self._containers = pod.request.containers if pod.request else ()
         self._pools = PoolAccess(ledger, pod.namespace)
         self._shortages: dict[str, Shortage] = {}
+        self._refusals: dict[Hashable, Refusal | None] = {}
         self.effort = Effort()
         self.caps: Sequence[Cap] = ()
         # Set when no node will do.
@@ -72,20 +73,30 @@ class Question:
     def refusal(self, node: str) -> Refusal | None:
         if isinstance(state := self.entry(node), Refusal):
             return state
-        if (shortage := self._shortages.get(state.hardware)) is None:
+        if len(self._containers) == 1:
+            return self._refusal(state)
+        if (fullness := state.fullness()) not in self._refusals:
+            self._refusals[fullness] = self._refusal(state)
+        return self._refusals[fullness]
+
+    def evident_refusal(self, state: NodeState) -> Refusal | None:
+        """One that takes no search to find."""
+        if state.hardware not in self._shortages:
             shortage = Shortage(state, self._containers, self.caps, self._ledger.settings)
             self._shortages[state.hardware] = shortage
-        if refusal := shortage.evident(state):
-            return refusal
-        search = self._search(state, self.caps)
-        if search.fits():
-            return None
-        if self.caps and (plan := self._search(state, ()).plan()):
-            refusal = quota_refusal(self.caps, Usage.of(Grant(ANY_TIME, plan)))
-        return refusal or shortage.together(state, search.gave_up)
+        return self._shortages[state.hardware].evident(state)
 
-    def candidates(self, names: Sequence[str]) -> Iterator[str]:
-        """The nodes that may fit, best first."""
+    def fitting(self, names: Sequence[str]) -> Iterator[str]:
+        """The nodes that fit, best first."""
+        if not self._pod.asks:
+            return (name for name, _ in self.candidates(names))
+        # The arrays know nothing of init containers' phases, nor of several cards under one cap.
+        plain = all(c.kind != "init" for c in self._containers)
+        trusted = plain and not any(map(self._might_exceed, self.caps))
+        return (n for n, sure in self.candidates(names) if (trusted and sure) or self.fits(n))
+
+    def candidates(self, names: Sequence[str]) -> Iterator[tuple[str, bool]]:
+        """The nodes that may fit, best first, and whether the arrays hold a way to fit there."""
         table = self._ledger.table
         rows = table.rows(names)
         rows = rows[rows > 0]
@@ -101,10 +112,23 @@ class Question:
         # The best nearly always passes, so the rest are sorted only on demand.
         tied = rows[cost == least]
         best = tied[table.order[tied].argmin()]
-        yield table.names[best]
+        yield table.names[best], bool(least < DOUBTFUL / 2 and table.exact[best])
         rest = (cost < np.inf) & (rows != best)
         rows, cost = rows[rest], cost[rest]
-        yield from (table.names[row] for row in rows[np.lexsort((table.order[rows], cost))])
+        order = np.lexsort((table.order[rows], cost))
+        sure = (cost < DOUBTFUL / 2) & table.exact[rows]
+        yield from zip(map(table.names.__getitem__, rows[order]), sure[order].tolist(), strict=True)
+
+    def _refusal(self, state: NodeState) -> Refusal | None:
+        if refusal := self.evident_refusal(state):
+            return refusal
+        search = self._search(state, self.caps)
+        if search.fits():
+            return None
+        if self.caps and (plan := self._search(state, ()).plan()):
+            refusal = quota_refusal(self.caps, Usage.of(Grant(ANY_TIME, plan)))
+            self.effort.wasted += 2 * len(plan)
+        return refusal or self._shortages[state.hardware].together(search.gave_up)
 
     def _search(self, state: NodeState, caps: Sequence[Cap]) -> Search:
         return Search(state, self._containers, caps, self._ledger.settings, self.effort)
@@ -136,6 +160,11 @@ class Question:
             for cap in self.caps
             if _at_least(container, offered) > cap.left and cap.covers(model)
         )
+
+    def _might_exceed(self, cap: Cap) -> bool:
+        largest = int(self._ledger.table.offered_mib.max())
+        most = sum(c.gpu_count * c.memory_on(largest) for c in self._containers)
+        return not cap.rdma and most > cap.left
 
     def _surely_exceeds(self, cap: Cap) -> bool:
         """Spares a search of every node for each pod that waits for its quota."""

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from gpushare.model.pod import PodFacts
 from gpushare.model.request import ContainerRequest, Request
 from gpushare.placement.needs import total_gbps
-from gpushare.placement.table import Floats, Ints, NodeTable, Rooms
+from gpushare.placement.table import Floats, Ints, NodeTable, Rooms, per_node
 
 _MOST_SHAPES_KEPT = 256
 # Costs are in GPUs. These outweigh any of them, and put a node behind all that are free of them.
 _SPANS_NICS = 1e4
-_DOUBTFUL = 1e5
+DOUBTFUL = 1e5
 
 
 class Policy(Protocol):
@@ -92,6 +92,9 @@ class Scores:
         possible = np.ones(len(rows), bool)
         for container, needs in wanted:
             possible &= (free >= needs[kind]).sum(axis=1) >= container.gpu_count
+        if len(wanted) > 1:
+            total = sum(c.gpu_count * needs.min() for c, needs in wanted if c.kind != "init")
+            possible &= per_node(free) >= total
         rows = rows[possible]
         if not len(rows):
             return
@@ -115,7 +118,7 @@ class Scores:
         # The scheduler that asks has checked CPU and memory, and its view may be the newer one.
         doubtful |= (after.cpu_milli < 0) | (after.memory_mib < 0)
         # Rounding makes equal costs equal, whatever order they were summed in.
-        cost = cost.round(9) + _DOUBTFUL * doubtful
+        cost = cost.round(9) + DOUBTFUL * doubtful
         if one_card:
             by_card = np.full(before.kind.shape, np.inf)
             by_card[origin, card] = cost

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import sub
 
-from gpushare.model.inventory import Gpu
+from gpushare.model.inventory import Gpu, Nic
 from gpushare.model.lifetime import peak_use
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
@@ -33,6 +33,9 @@ class Shortage:
             for c in containers
             if c.gpu_count
         ]
+        amounts = [_amount(c, counted=True) for c, _ in self._needs]
+        self._wanted = "this pod's " + " + ".join(amounts[:8] + ["..."] * (len(amounts) > 8))
+        self._total = self._least(None)
         self._whatever_is_free = next(self._lasting_reasons(caps), None)
         # The same by position among a node's healthy cards, with the least that would do.
         healthy = {gpu.uuid: n for n, gpu in enumerate(g for g in self._gpus if not g.unavailable)}
@@ -57,28 +60,20 @@ class Shortage:
                 return refusal
         if self._gbps and self._gbps > (free := sum(state.open_nics().values())):
             return self._rdma("free", free, Cause.RDMA, resolvable=True)
+        if len(self._wants) > 1:
+            cards = state.open_cards(self._settings.max_pods_per_gpu)
+            if (short := self._total - (free := sum(card.free_mib for card in cards))) > 0:
+                topic = f"too little GPU memory free for {self._wanted}"
+                figures = f"at most {format_size(free)}, {format_size(short)} short"
+                return falls_short(Cause.MEMORY, topic, figures, short, resolvable=True)
         return None
 
-    def together(self, state: NodeState, gave_up: bool) -> Refusal:
-        """The reason when each container would fit by itself."""
-        wanted = " + ".join(_amount(c, counted=True) for c, _ in self._needs[:8])
-        topic = f"this pod's {wanted}{' + ...' * (len(self._needs) > 8)}"
+    def together(self, gave_up: bool) -> Refusal:
+        """The reason when each container would fit by itself, and their sum the node's total."""
+        message = f"free GPU memory is too split up for {self._wanted}"
         if gave_up:
-            return Refusal(Cause.FRAGMENTATION, f"no way was found to fit {topic} together", True)
-        need = self._least(None)
-        free = sum(c.free_mib for c in state.open_cards(self._settings.max_pods_per_gpu))
-        if free >= need:
-            return Refusal(
-                Cause.FRAGMENTATION, f"free GPU memory is too split up for {topic}", True
-            )
-        figures = f"at most {format_size(free)}, {format_size(need - free)} short"
-        return falls_short(
-            Cause.MEMORY,
-            f"too little GPU memory free for {topic}",
-            figures,
-            need - free,
-            resolvable=True,
-        )
+            message = f"no way was found to fit {self._wanted} together"
+        return Refusal(Cause.FRAGMENTATION, message, True)
 
     def _lasting_reasons(self, caps: Sequence[Cap]) -> Iterator[Refusal]:
         for container, needs in self._needs:
@@ -132,6 +127,10 @@ class Shortage:
             yield Refusal(Cause.RDMA, "no RDMA NICs")
         healthy = sum(nic.gbps for nic in nics if not nic.unavailable)
         if self._gbps > healthy:
+            if any(map(_withheld, nics)):
+                yield Refusal(
+                    Cause.HEALTH, "NICs are withheld while another device plugin has them"
+                )
             down = any(nic.unavailable for nic in nics)
             where, cause = ("on NICs that are up", Cause.HEALTH) if down else ("in all", Cause.RDMA)
             yield self._rdma(where, healthy, cause, resolvable=False)
@@ -148,6 +147,10 @@ class Shortage:
         count = container.gpu_count
         healthy = [(gpu, need) for gpu, need in needs if not gpu.unavailable]
         if len(healthy) < count:
+            if any(_withheld(gpu) for gpu, _ in needs):
+                yield Refusal(
+                    Cause.HEALTH, "GPUs are withheld while another device plugin has them"
+                )
             topic = "GPUs that would fit are unhealthy"
             figures = f"{count} needed, at most {len(healthy)} healthy"
             yield falls_short(Cause.HEALTH, topic, figures, count - len(healthy), resolvable=False)
@@ -190,6 +193,10 @@ class Shortage:
         topic += ", though the node has that much in pieces" if split else ""
         cause = Cause.FRAGMENTATION if split else Cause.MEMORY
         return falls_short(cause, topic, figures, short, resolvable=True)
+
+
+def _withheld(device: Gpu | Nic) -> bool:
+    return (device.unavailable or "").startswith("withheld: ")
 
 
 def _amount(container: ContainerRequest, counted: bool = False) -> str:

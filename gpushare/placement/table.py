@@ -50,7 +50,7 @@ def per_node(by_card: Floats) -> Floats:
 
 
 class NodeTable:
-    """It errs towards room, and only ranks: the exact search has the last word on what fits.
+    """It errs towards room, and only ranks: each grant comes from the exact search.
 
     Row 0 stands for any unknown node, and kind 0 for the lack of a card.
     """
@@ -69,6 +69,8 @@ class NodeTable:
         self.offered_mib: Floats = np.ones(1)
         self.rooms = Rooms(np.zeros((1, 1), np.intp), np.zeros((1, 1)), *np.zeros((3, 1)))
         self.largest_nic_gbps, self.cpu_capacity, self.memory_capacity = np.zeros((3, 1))
+        # False where free memory includes outside use that only some requests tolerate.
+        self.exact = np.zeros(1, bool)
         self.zone: Ints = np.zeros(1, np.intp)
         # When each row last changed, and its place in the order of names, which breaks ties.
         self.version: Ints = np.zeros(1, np.intp)
@@ -125,6 +127,7 @@ class NodeTable:
             *(np.pad(column, down) for column in (old.cpu_milli, old.memory_mib, old.gbps)),
         )
         self.largest_nic_gbps = np.pad(self.largest_nic_gbps, down)
+        self.exact = np.pad(self.exact, down)
         self.cpu_capacity = np.pad(self.cpu_capacity, down)
         self.memory_capacity = np.pad(self.memory_capacity, down)
         self.zone, self.version, self.order = (
@@ -150,6 +153,7 @@ class NodeTable:
         rooms.kind[row] = [kind for _, kind in ordered] + padding
         rooms.cpu_milli[row] = state.free_cpu_milli
         rooms.memory_mib[row] = state.free_memory_mib
+        self.exact[row] = not closed and not any(card.gpu.outside_mib for card in cards)
         self.cpu_capacity[row] = state.facts.cpu_milli
         self.memory_capacity[row] = state.facts.memory_mib
         rooms.gbps[row] = sum(nics)

@@ -108,6 +108,13 @@ def test_refusals_over_a_thousand_nodes_come_to_a_few_strings():
     assert len({r.message for r in refusals.values()}) == 3
 
 
+def test_withheld_devices_are_not_called_unhealthy():
+    reason = "withheld: another device plugin has the node"
+    ledger = cluster(node("a", gpu(unavailable=reason), nics=[Nic("x", 200, unavailable=reason)]))
+    assert refusal(ledger, pod(4)).message.startswith("GPUs are withheld while another")
+    assert refusal(ledger, pod(ask(gbps=1))).message.startswith("NICs are withheld while another")
+
+
 def test_one_nodes_refusal_has_its_own_figures_and_a_form_without_them():
     ledger = cluster(node("a", 16), node("b", 16), running("a/0", 15), running("b/0", 10))
     found = plan_grant(ledger, pod(8), "a", NOW)

@@ -60,7 +60,8 @@ def peak(grant, amounts):
 
 
 def view(ledger):
-    return dict(ledger.nodes), quota_use(ledger, QUOTA.name), ledger.cards_by_zone
+    indexes = ledger.cards_by_zone, ledger.pods_by_priority
+    return dict(ledger.nodes), quota_use(ledger, QUOTA.name), indexes
 
 
 class Cluster(RuleBasedStateMachine):
