@@ -19,10 +19,10 @@ MOST_SECONDS = 11
 GPUSHARE = [sys.executable, "-m", "gpushare"]
 
 
-def seconds(command: list[str], status: int = 0, **env: str) -> float:
+def seconds(command: list[str], prints: str = "", **env: str) -> float:
     began = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, env=os.environ | env)
-    assert done.returncode == status, done.stderr
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+    assert prints in done.stdout and not done.stderr, done
     return time.perf_counter() - began
 
 
@@ -45,7 +45,9 @@ def hanging_context() -> bool:
         }
         file = Path(folder, "kubeconfig")
         file.write_text(json.dumps(config))
-        took = seconds([*GPUSHARE, "clusters"], 1, KUBECONFIG=str(file), NO_PROXY="*")
+        took = seconds(
+            [*GPUSHARE, "clusters"], "unavailable (slow)", KUBECONFIG=str(file), NO_PROXY="*"
+        )
     print(f"gpushare clusters with a context that hangs: {took:.2f} s (target: {MOST_SECONDS})")
     return took <= MOST_SECONDS
 

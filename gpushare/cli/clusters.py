@@ -41,8 +41,7 @@ def _show(screen: Screen, rows: Sequence[ClusterRow], purpose: str | None) -> No
     body: list[list[Cell]]
     for row in rows:
         if row.room is None:
-            gap = [""] * (len(headings) - 3)
-            body = [[Text("unavailable", "red"), *gap, (row.reason or "").partition(":")[0]]]
+            body = [[Text(f"unavailable ({(row.reason or '').partition(':')[0]})", "red")]]
         else:
             body = list(_specs(row.room, purpose) if purpose else _models(screen, row.room))
         lines += [[Text("" if n else row.name, "bold"), *line] for n, line in enumerate(body)]

@@ -6,6 +6,7 @@ from typing import Literal, TypeVar
 
 from gpushare.fleet.applicant import prospects_of
 from gpushare.fleet.manifests import Order, manifests
+from gpushare.fleet.resource_quotas import excesses
 from gpushare.kube.client import Json
 from gpushare.kube.survey import Survey
 from gpushare.model.catalogue import Catalogue, NamedImage, NamedSize, Sizing
@@ -13,7 +14,7 @@ from gpushare.model.errors import GpushareError
 from gpushare.model.grant import Grant
 from gpushare.model.wording import counted, some
 from gpushare.placement.decide import choose, plan_grant
-from gpushare.placement.prospects import Copies, Prospects
+from gpushare.placement.prospects import Copies, Prospects, Reason
 from gpushare.placement.question import ANY_TIME
 from gpushare.placement.usage import is_member
 
@@ -33,14 +34,16 @@ class Bid:
     confined: bool = False
 
 
-def make_bid(survey: Survey, namespace: str, order: Order) -> Bid:
+def make_bid(
+    survey: Survey, namespace: str, order: Order, resource_quotas: Sequence[Json] = ()
+) -> Bid:
     ledger = survey.ledger
     if namespace not in ledger.namespaces:
         return Bid("never", f'there is no namespace "{namespace}": name yours with -n')
     own = [p for p in ledger.pools.values() if is_member(p.members, namespace, ledger.namespaces)]
     pools = sorted({p.name for p in own} & {name for zone in ledger.nodes_by_zone for name in zone})
     try:
-        bid = _offer(survey, namespace, order)
+        bid = _offer(survey, namespace, order, resource_quotas)
     except GpushareError as error:
         bid = Bid("never", str(error))
     return replace(bid, pools=pools, confined=bool(pools) and not any(p.spill_over for p in own))
@@ -58,13 +61,16 @@ def rank_bids(bids: Sequence[Bid]) -> list[Bid]:
     return sorted(bids, key=lambda bid: (verdicts.index(bid.verdict), bid.rank))
 
 
-def _offer(survey: Survey, namespace: str, order: Order) -> Bid:
+def _offer(survey: Survey, namespace: str, order: Order, resource_quotas: Sequence[Json]) -> Bid:
     sizing, image = _look_up(survey, order)
     if order.queue:
         _check_queue(survey, order.queue)
     prospects = prospects_of(survey, namespace, order, sizing)
     made = manifests(order, namespace, sizing, image)
-    now = prospects.copies(order.workers)
+    excess = max(excesses(resource_quotas, prospects, order.workers), default=None)
+    if excess and excess.lasting:
+        return Bid("never", excess.message)
+    now = Copies(0, Reason("quota", excess.message)) if excess else prospects.copies(order.workers)
     if now.limit is None:
         left, node = _leftover(prospects)
         free = sum(s.free_mib(gpu.uuid) for s in survey.ledger.nodes.values() for gpu in s.gpus)

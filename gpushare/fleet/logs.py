@@ -5,60 +5,86 @@ from collections.abc import Callable
 
 from gpushare.fleet.jobs import Workload, describe, read_workload
 from gpushare.fleet.manifests import CONTAINER
-from gpushare.fleet.states import run_number, workers
-from gpushare.kube.client import Client, Json, pod_path
+from gpushare.fleet.states import has_log, workers
+from gpushare.kube.client import ApiError, Client, Json, pod_path
 from gpushare.model.errors import GpushareError
 
 _POLL_SECONDS = 1
+_SILENCE_SECONDS = 30
 _INDEX = "batch.kubernetes.io/job-completion-index"
 
 Write = Callable[[bytes], None]
 
 
+class _Reader:
+    """One pod's log. Each read takes up where the last ended, as proxies cut quiet streams."""
+
+    def __init__(self, api: Client, workload: Workload, pod: Json, write: Write) -> None:
+        self._api, self._write = api, write
+        self._path = f"{pod_path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
+        self._prefix = f"[{_worker(pod)}] ".encode() if workers(workload.resource) > 1 else b""
+        self._last = b""
+
+    async def read(self, *, follow: bool = False) -> None:
+        seen = self._last
+        params = {"container": CONTAINER, "timestamps": "true", "follow": str(follow).lower()}
+        params |= {"sinceTime": seen.decode()} if seen else {}
+        silence = None if follow else _SILENCE_SECONDS
+        try:
+            async for line in self._api.lines(self._path, silence, **params):
+                stamp, _, text = line.partition(b" ")
+                # The kubelet's own complaints, such as of a removed container, have no time.
+                if stamp[:1].isdigit() and stamp > seen:
+                    self._last = max(self._last, stamp)
+                    self._write(self._prefix + text + b"\n")
+        except ApiError as error:
+            gone = error.status in (400, 404)
+            if not gone and not (follow and error.status == 0):
+                raise
+
+
 async def print_logs(api: Client, namespace: str, name: str, write: Write) -> None:
     workload = await read_workload(api, namespace, name)
-    started = [pod for pod in workload.pods if run_number(pod) is not None]
+    started = list(filter(has_log, workload.pods))
     if not started:
-        hint = ", and its logs went with its pods" if workload.standing.ended else ". Wait with -f"
+        hint = ", and its containers are gone" if workload.standing.ended else ". Wait with -f"
         raise GpushareError(f"no logs: {await _state(api, workload)}{hint}")
     for pod in sorted(started, key=lambda pod: _worker(pod).rjust(8)):
-        await _copy(api, workload, pod, write, follow=False)
+        await _Reader(api, workload, pod, write).read()
 
 
 async def follow_logs(
     api: Client, namespace: str, name: str, write: Write, note: Callable[[str], None]
 ) -> None:
     """Waits for workers to start, and returns when the job has ended."""
-    streams: dict[tuple[str, int], asyncio.Task[None]] = {}
+    readers: dict[str, _Reader] = {}
+    streams: dict[str, asyncio.Task[None]] = {}
     workload = await read_workload(api, namespace, name)
     if workload.standing.state == "waiting":
         note(await _state(api, workload))
     try:
         while True:
-            for pod in workload.pods:
-                run = run_number(pod)
-                if run is not None and (key := (pod["metadata"]["uid"], run)) not in streams:
-                    streams[key] = asyncio.create_task(
-                        _copy(api, workload, pod, write, follow=True)
-                    )
+            for pod in filter(has_log, workload.pods):
+                uid = pod["metadata"]["uid"]
+                if uid not in streams and (uid not in readers or _may_write_more(pod)):
+                    reader = readers.setdefault(uid, _Reader(api, workload, pod, write))
+                    streams[uid] = asyncio.create_task(reader.read(follow=True))
             if workload.standing.ended:
                 break
             await asyncio.sleep(_POLL_SECONDS)
-            await asyncio.gather(*(stream for stream in streams.values() if stream.done()))
+            for uid in [uid for uid, stream in streams.items() if stream.done()]:
+                streams.pop(uid).result()
             workload = await read_workload(api, namespace, name)
         await asyncio.gather(*streams.values())
+        await asyncio.gather(*(reader.read() for reader in readers.values()))
     finally:
         for stream in streams.values():
             stream.cancel()
     note(await _state(api, workload))
 
 
-async def _copy(api: Client, workload: Workload, pod: Json, write: Write, *, follow: bool) -> None:
-    prefix = f"[{_worker(pod)}] ".encode() if workers(workload.resource) > 1 else b""
-    path = f"{pod_path(pod['metadata']['namespace'], pod['metadata']['name'])}/log"
-    silence = None if follow else 30
-    async for line in api.lines(path, silence, container=CONTAINER, follow=str(follow).lower()):
-        write(prefix + line + b"\n")
+def _may_write_more(pod: Json) -> bool:
+    return pod["status"]["phase"] not in ("Succeeded", "Failed")
 
 
 def _worker(pod: Json) -> str:

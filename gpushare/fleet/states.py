@@ -58,13 +58,9 @@ def workers(workload: Json) -> int:
     return int(spec.get("replicas", spec.get("parallelism", 1)))
 
 
-def run_number(pod: Json) -> int | None:
-    """Which run of its container has a log, if any has begun."""
-    container = _container(pod)
-    state = container.get("state") or {}
-    if "running" in state or "terminated" in state or container.get("lastState"):
-        return int(container.get("restartCount", 0))
-    return None
+def has_log(pod: Json) -> bool:
+    """The kubelet also calls a container terminated that it never started."""
+    return "running" in (_container(pod).get("state") or {}) or "containerID" in _end(pod)
 
 
 def _has_started(pod: Json, serves: bool) -> bool:

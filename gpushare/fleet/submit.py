@@ -19,7 +19,9 @@ def collect_bids(fleet: Fleet, namespace: str | None, order: Order) -> list[Bid]
     """Best first. The first can take the order."""
 
     async def query(api: Client) -> Bid:
-        bid = make_bid(await read_survey(api), namespace or api.namespace, order)
+        survey, where = await read_survey(api), namespace or api.namespace
+        quotas = await api.list(f"/api/v1/namespaces/{where}/resourcequotas")
+        bid = make_bid(survey, where, order, quotas)
         if bid.manifests and (objection := await _objection(api, order, bid.manifests)):
             return replace(bid, verdict="never", reason=objection, manifests=())
         return bid

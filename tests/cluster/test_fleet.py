@@ -138,6 +138,7 @@ def test_workers_get_their_ranks_and_awkward_values_unchanged(user_with):
     seen = {line[:3]: json.loads(line[4:]) for line in done.stdout.splitlines()}
     rest = ["2", AWKWARD, "/tmp", 96, "--", AWKWARD, f"--note={AWKWARD}"]
     assert seen == {"[0]": ["0", *rest], "[1]": ["1", *rest]}
+    assert len(done.stdout.splitlines()) == 2
     assert done.stderr.endswith(f"{name} has succeeded\n")
 
 

@@ -91,7 +91,6 @@ def test_explain_names_the_quota_the_pool_and_the_model(user, cluster, namespace
         assert 'waiting: quota "tight": 0Gi of 2Gi in use, this pod needs 4Gi' in text
         assert 'Have quota "tight" raised to 4Gi' in text
 
-        # The quota holds the pod back until the scheduler has surely seen the pool.
         with policy(cluster.api, "GPUPool", "lab", namespaces=["others"], nodeSelector={}):
             told = user.json("explain", "over")
             assert (told["cause"], told["message"]) == ("pool", 'set aside for pool "lab"')

@@ -139,3 +139,18 @@ def test_closed_nodes_and_sick_cards_count_as_total_but_not_as_free():
 def test_a_mistake_in_the_catalogue_is_named(specs, words):
     with pytest.raises(GpushareError, match=words):
         Catalogue.from_json(json.dumps({"version": 1, "specs": specs}))
+
+
+@pytest.mark.parametrize(
+    ("hard", "used", "verdict"),
+    [("12Gi", "4Gi", "now"), ("12Gi", "5Gi", "later"), ("7Gi", "0", "never")],
+)
+def test_a_resource_quota_counts_all_workers(hard, used, verdict):
+    key = "requests.gpushare.io/gpu-memory"
+    limit = {
+        "metadata": {"name": "q"},
+        "spec": {"hard": {key: hard}},
+        "status": {"used": {key: used}},
+    }
+    order = Order("job", "torch", "small", workers=2)
+    assert make_bid(survey(node("a", 16)), "team", order, [limit]).verdict == verdict
