@@ -1,6 +1,6 @@
 """Checks that Volcano's scheduler is set up to ask gpushare."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +14,7 @@ from gpushare.model import names
 from gpushare.model.queue import read_queue
 
 _SERVICE = "gpushare-volcano"
+_PREEMPTING_PLUGINS = ("priority", "gang", "drf", "conformance", "tdm", "cdp", "pdb")
 _VERBS = {
     "predicate": "pods are sent to GPUs that cannot hold them",
     "prioritize": "GPUs are packed loosely",
@@ -53,11 +54,9 @@ def _config_faults(config: Json, namespace: str) -> Findings:
     edit = f"kubectl -n {config['metadata']['namespace']} edit configmap {VOLCANO_CONFIG}"
     try:
         parsed = yaml.safe_load(config["data"]["volcano-scheduler.conf"])
-        plugins = {
-            plugin["name"]: dict(plugin.get("arguments") or {})
-            for tier in parsed.get("tiers") or ()
-            for plugin in tier.get("plugins") or ()
-        }
+        tiers = [tier.get("plugins") or () for tier in parsed.get("tiers") or ()]
+        # Of a plugin that stands twice, Volcano uses the last arguments.
+        plugins = {p["name"]: dict(p.get("arguments") or {}) for tier in tiers for p in tier}
     except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
         what = " ".join(str(error).split())
         yield fault(f"volcano-scheduler.conf cannot be read: {what}", f"correct it: {edit}")
@@ -69,8 +68,16 @@ def _config_faults(config: Json, namespace: str) -> Findings:
     if "gang" not in plugins:
         text = "Volcano's scheduler lacks the gang plugin, so gangs may start in part"
         yield warning(text, f"add it: {edit}")
+    if "preempt" in str(parsed.get("actions")) and any(map(_preempts_alone, tiers)):
+        text = "the extender alone picks victims in its tier, so evictions ignore priority"
+        yield fault(text, f"set enablePreemptable: false on that entry: {edit}")
     for finding in _argument_faults(plugins["extender"], namespace):
         yield Finding(finding.result, finding.message, f"{finding.fix}: {edit}")
+
+
+def _preempts_alone(tier: Sequence[Json]) -> bool:
+    enabled = {plugin["name"] for plugin in tier if plugin.get("enablePreemptable") is not False}
+    return "extender" in enabled and enabled.isdisjoint(_PREEMPTING_PLUGINS)
 
 
 def _argument_faults(arguments: Mapping[str, Any], namespace: str) -> Findings:

@@ -1,8 +1,9 @@
+import re
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
-import yaml
 
 from gpushare.inspect.control_checks import POLICIES
 from gpushare.inspect.doctor import examine
@@ -15,7 +16,7 @@ from tests.unit.placement.builders import cluster, node, pod, pool, quota, runni
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 OPTED_IN = {names.NODE_ENABLED: "true"}
 WEBHOOKS = {"webhooks": [{"clientConfig": {"caBundle": "x"}}]}
-VERBS = "predicate", "prioritize", "jobReady", "preemptable", "reclaimable"
+VOLCANO_DOCS = Path(__file__).parents[3] / "docs" / "volcano.md"
 
 
 def own_pod(name, ready=True):
@@ -39,12 +40,10 @@ def lease(age):
     return {"spec": {"holderIdentity": "s_1", "renewTime": (NOW - timedelta(0, age)).isoformat()}}
 
 
-def volcano(text=None, **changes):
-    arguments = {f"{verb}Verb": verb for verb in VERBS}
-    arguments |= {"urlPrefix": "http://gpushare-volcano.gpushare.svc"} | changes
-    extender = {"name": "extender", "arguments": {f"extender.{k}": v for k, v in arguments.items()}}
-    tiers = [{"plugins": [{"name": "gang"}, {"name": "extender"}]}, {"plugins": [extender]}]
-    data = {"volcano-scheduler.conf": text or yaml.safe_dump({"tiers": tiers})}
+def volcano(old="", new=""):
+    """The configuration that the docs give, with one change."""
+    (text,) = re.findall(r"```yaml\n(actions:.*?)```", VOLCANO_DOCS.read_text(), re.DOTALL)
+    data = {"volcano-scheduler.conf": text.replace("backfill", "preempt").replace(old, new)}
     return {"volcano_configs": [{"metadata": {"namespace": "volcano-system"}, "data": data}]}
 
 
@@ -97,12 +96,13 @@ def test_a_sound_install_passes_every_check():
         ({"ledger": cluster(pool("lab", "x", namespaceSelector={}))}, "warning", "no node"),
         ({"installation": Installation()}, "warning", "volcano.enabled"),
         ({"unread": {"lease": "forbidden"}, "lease": None}, "warning", "not checked: forbidden"),
-        (volcano("tiers: [{plugins: [{name: gang}]}]"), "fault", "lacks the extender plugin"),
-        (volcano("tiers: {"), "fault", "cannot be read"),
-        (volcano(predicateVerb=None), "fault", "set extender.predicateVerb: predicate"),
-        (volcano(ignorable=True), "fault", "ignorable: false"),
-        (volcano(onSessionOpenVerb="open"), "fault", "remove extender.onSessionOpenVerb"),
-        (volcano(urlPrefix="http://gpushare-volcano.gpushare2"), "warning", ".gpushare.svc"),
+        (volcano("name: extender", "name: other"), "fault", "lacks the extender plugin"),
+        (volcano("tiers:", "tiers: {"), "fault", "cannot be read"),
+        (volcano("predicateVerb", "verb"), "fault", "set extender.predicateVerb: predicate"),
+        (volcano("ignorable: false", "ignorable: true"), "fault", "ignorable: false"),
+        (volcano("httpTimeout", "onSessionOpenVerb"), "fault", "remove extender.onSessionOpenVerb"),
+        (volcano("gpushare.svc", "gpushare2"), "warning", ".gpushare.svc"),
+        (volcano("  enablePreemptable: false", ""), "fault", "evictions ignore priority"),
     ],
 )
 def test_each_fault_is_found_once_with_its_fix(change, result, words):
