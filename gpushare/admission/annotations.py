@@ -75,8 +75,13 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
+def parse(word: str, text: str) -> Any:
+    return _PARSERS[word](text)
+
+
 def is_written_by_us(key: str) -> bool:
-    return key in (names.REQUEST, names.GRANT, names.RETRY) or f".{names.GRANT_DOMAIN}/" in key
+    ours = (names.REQUEST, names.GRANT, names.RETRY, names.AFFINITY)
+    return key in ours or f".{names.GRANT_DOMAIN}/" in key
 
 
 def gives_amount(key: str) -> bool:
@@ -103,7 +108,7 @@ def read_annotations(pod: Json, findings: Findings) -> dict[str, dict[str, Typed
         path, text = annotation_path(key), annotations_of(pod)[key]
         with findings.reading(path):
             named, word = _split_key(key)
-            typed = Typed(path, text, _PARSERS[word](_as_text(text)))
+            typed = Typed(path, text, parse(word, _as_text(text)))
             name = "" if word == PLACEMENT else named or default_container(pod)
             if name and name not in containers:
                 where = path if named else annotation_path(DEFAULT_CONTAINER)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpushare.admission.findings import Findings
+from gpushare.model import names
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
 from gpushare.placement.cards import eligible_cards
@@ -21,6 +22,12 @@ class Capacity:
 
     ledger: Ledger
     namespace: str
+
+    @property
+    def bare_gpu(self) -> str | None:
+        """What the namespace makes of a bare nvidia.com/gpu, if it has opted in."""
+        facts = self.ledger.namespaces.get(self.namespace)
+        return facts.labels.get(names.NVIDIA_GPU_MEANS) if facts else None
 
     def cards(self, request: ContainerRequest) -> set[tuple[str, int]]:
         return set(eligible_cards(self.ledger, self.namespace, request))

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpushare.admission import dialects
 from gpushare.admission.annotations import OUR_KEY, gives_amount, typed_keys
-from gpushare.admission.findings import Findings, Json
-from gpushare.admission.mutation import mutate
-from gpushare.admission.pods import annotation_path
+from gpushare.admission.charging import warn_if_uncharged
+from gpushare.admission.findings import Finding, Findings, Json
+from gpushare.admission.mutation import Mutation, mutate
+from gpushare.admission.operators import mappings, operator_templates
+from gpushare.admission.pods import annotation_path, user_containers
 from gpushare.admission.policies import POLICY_SPECS, check_policy
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.shapes import METADATA, POD, check_shape
@@ -22,7 +25,6 @@ from gpushare.model import names
 from gpushare.model.request import ContainerRequest
 
 _HOLD_OUR_KEYS = {"annotations", "labels", "limits", "requests", "matchLabels", "nodeSelector"}
-_WRITTEN_BY_THE_CLUSTER = {"status", "managedFields"}
 
 
 @dataclass(slots=True)
@@ -82,6 +84,7 @@ def _check_object(resource: Any, place: str, settings: AdmissionSettings) -> Che
     findings.faults += findings.unknown_containers
     if findings.faults:
         checked.requests.clear()
+        findings.notes.clear()
     return checked
 
 
@@ -98,7 +101,7 @@ def _check_workload(resource: Json, settings: AdmissionSettings, checked: Checke
     findings = checked.findings
     for path, template in templates_of(resource):
         _check_template(template, path, settings, checked)
-    for path, holder, mapping in _mappings(resource):
+    for path, holder, mapping in mappings(resource):
         if holder not in _HOLD_OUR_KEYS:
             for key in filter(gives_amount, mapping):
                 findings.refuse(
@@ -114,11 +117,12 @@ def _check_workload(resource: Json, settings: AdmissionSettings, checked: Checke
 
 def _check_foreign_kind(resource: Json, settings: AdmissionSettings, checked: Checked) -> None:
     """Operators' kinds, such as PyTorchJob, hold ordinary pod templates in places of their own."""
-    for path, _, mapping in _mappings(resource):
-        spec = mapping.get("spec")
-        is_template = isinstance(spec, dict) and isinstance(spec.get("containers"), list)
-        if is_template and any(OUR_KEY.search(k) for *_, m in _mappings(mapping) for k in m):
-            _check_template(mapping, path, settings, checked)
+    for path, template in operator_templates(resource):
+        keys = (key for *_, mapping in mappings(template) for key in mapping)
+        if any(OUR_KEY.search(key) or key in dialects.KEYS for key in keys):
+            _check_template(template, path, settings, checked)
+    if checked.requests:
+        warn_if_uncharged(resource, settings, None, checked.findings)
     if not checked.requests and not checked.findings.faults:
         for key in filter(gives_amount, typed_keys(resource)):
             checked.findings.warn(
@@ -136,16 +140,23 @@ def _check_template(
         mutation = mutate(template, settings, None)
         findings = mutation.findings
         checked.requests += mutation.request.containers if mutation.request else ()
+        if not findings.faults:
+            _note_conditions(template, mutation, settings)
     checked.findings.include(findings, path)
 
 
-def _mappings(value: Any, path: str = "", holder: str = "") -> Iterator[tuple[str, str, Json]]:
-    """Every mapping in it, with its path and the key that holds it."""
-    if isinstance(value, dict):
-        yield path, holder, value
-        for key, inner in value.items():
-            if key not in _WRITTEN_BY_THE_CLUSTER:
-                yield from _mappings(inner, f"{path}.{key}".removeprefix("."), key)
-    elif isinstance(value, list):
-        for index, inner in enumerate(value):
-            yield from _mappings(inner, f"{path}[{index}]", holder)
+def _note_conditions(template: Json, mutation: Mutation, settings: AdmissionSettings) -> None:
+    """Says what a translation depends on, as no cluster is at hand to ask."""
+    notes, label = mutation.findings.notes, f"the namespace has the label {names.NVIDIA_GPU_MEANS}"
+    if (
+        notes
+        and not mutate(
+            template, settings.model_copy(update={"translate": False}), None
+        ).findings.notes
+    ):
+        notes.append(Finding("", f"translated only if admission.translate is on, or {label}"))
+    for container in user_containers(mutation.pod):
+        for name in dialects.NVIDIA_GPUS:
+            if str(container.resources("limits").get(name, 0)) != "0":
+                path = f"{container.path}.resources.limits[{name}]"
+                notes.append(Finding(path, f"left to NVIDIA's plugin, unless {label}"))

@@ -34,6 +34,8 @@ class Findings:
     warnings: list[Finding] = field(default_factory=list)
     # Faults unless another webhook adds the container that they name.
     unknown_containers: list[Finding] = field(default_factory=list)
+    # What was translated. Only `gpushare check` shows these.
+    notes: list[Finding] = field(default_factory=list)
 
     @property
     def plenty(self) -> bool:
@@ -60,6 +62,7 @@ class Findings:
             (self.faults, inner.faults),
             (self.warnings, inner.warnings),
             (self.unknown_containers, inner.unknown_containers),
+            (self.notes, inner.notes),
         ):
             ours.extend(Finding(".".join(filter(None, (path, f.field))), f.message) for f in theirs)
 

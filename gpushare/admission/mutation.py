@@ -20,6 +20,7 @@ from gpushare.admission.pods import (
 from gpushare.admission.resources import resources_for, write_resources
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.steering import steer
+from gpushare.admission.translation import Scope, blame_sources, translate
 from gpushare.admission.visibility import forget_grant_variables, show_granted_gpus
 from gpushare.model import names
 from gpushare.model.request import ContainerRequest, Request
@@ -47,9 +48,13 @@ def mutate(original: Json, settings: AdmissionSettings, capacity: Capacity | Non
         findings.refuse("spec.containers", "a pod needs at least one container")
         return Mutation(pod, None, findings)
 
-    # 1. Read what was typed.
+    # 1. Read what was typed, for gpushare or for another tool.
+    sources = translate(
+        pod, Scope(settings.translate, capacity.bare_gpu if capacity else None), findings
+    )
     request = read_request(pod, settings.context_overhead_mib, findings)
     if findings.faults:
+        blame_sources(findings, sources)
         return Mutation(pod, None, findings)
 
     # 2. Drop what an earlier admission or grant left, or what imitates it.

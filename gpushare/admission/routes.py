@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from gpushare.admission.affinity import add_affinity, remove_affinity
 from gpushare.admission.capacity import Capacity
+from gpushare.admission.charging import mutate_queued_job, review_operator_kind
 from gpushare.admission.findings import Findings, Json
 from gpushare.admission.mutation import copy_of, mutate
 from gpushare.admission.pods import annotations_of
@@ -14,18 +16,38 @@ from gpushare.admission.workloads import templates_of, warn_of_misplaced_annotat
 from gpushare.model import names
 from gpushare.placement.ledger import Ledger
 
+Review = Callable[[Json, AdmissionSettings, Ledger], Json]
+
 
 def mutate_pod(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
     """An unknown container passes here, since a later webhook may add it and we then run again.
 
     The chart's policy, which sees the finished pod, refuses it.
     """
-    pod = request["object"]
-    mutation = mutate(pod, settings, Capacity(ledger, request["namespace"]))
+    pod, namespace = copy_of(request["object"]), request["namespace"]
+    remove_affinity(pod)
+    mutation = mutate(pod, settings, Capacity(ledger, namespace))
     findings = mutation.findings
     if findings.faults:
         findings.faults += findings.unknown_containers
-    return patched(pod, mutation.pod, findings)
+    elif mutation.request:
+        add_affinity(mutation.pod, mutation.request, ledger, namespace, settings.strict_affinity)
+    return patched(request["object"], mutation.pod, findings)
+
+
+def in_opted_namespace(review: Review) -> Review:
+    """The API server has seen the namespace's label. Until we have too, its size is unknown."""
+
+    def guarded(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
+        if Capacity(ledger, request["namespace"]).bare_gpu is not None:
+            return review(request, settings, ledger)
+        findings = Findings()
+        findings.refuse(
+            "", f"gpushare has yet to see the label {names.NVIDIA_GPU_MEANS}: try again"
+        )
+        return verdict(findings)
+
+    return guarded
 
 
 def hide_from_pod(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
@@ -55,8 +77,12 @@ def validate_policy(request: Json, settings: AdmissionSettings, ledger: Ledger) 
     return verdict(check_policy(request["object"], settings.context_overhead_mib))
 
 
-ROUTES: Mapping[str, Callable[[Json, AdmissionSettings, Ledger], Json]] = {
+ROUTES: Mapping[str, Review] = {
     "/mutate/pods": mutate_pod,
+    "/mutate/queued-jobs": mutate_queued_job,
+    "/translate/pods": in_opted_namespace(mutate_pod),
+    "/translate/queued-jobs": in_opted_namespace(mutate_queued_job),
+    "/validate/operator-kinds": review_operator_kind,
     "/mutate/hide-gpus": hide_from_pod,
     "/validate/workloads": validate_workload,
     "/validate/policies": validate_policy,

@@ -24,4 +24,5 @@ class AdmissionSettings(Spec):
     tolerations: tuple[dict[str, Any], ...] = ()
     volcano: bool = False
     translate: bool = False
+    strict_affinity: bool = False
     hide_gpus: HideGpus = HideGpus()

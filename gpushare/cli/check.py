@@ -38,11 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    # Whether the cluster has Volcano support on cannot be known here, so it draws no warning.
+    # Whether the cluster has Volcano support and translation on cannot be known here.
     settings = AdmissionSettings.model_validate(
-        {"contextOverhead": format_size(args.context_overhead), "volcano": True}
+        {"contextOverhead": format_size(args.context_overhead), "volcano": True, "translate": True}
     )
     asking: list[tuple[Checked, ContainerRequest]] = []
+    notes: list[str] = []
     refused = False
     for file in args.files:
         source = "standard input" if file == "-" else file
@@ -53,6 +54,7 @@ def main(args: argparse.Namespace) -> int:
                     refused = True
                 for warning in checked.findings.warnings:
                     print(f"warning: {source}: {checked}: {warning}", file=sys.stderr)
+                notes += [f"note: {checked}: {note}" for note in checked.findings.notes]
                 asking += [(checked, request) for request in checked.requests]
         except GpushareError as error:
             print(f"error: {source}: {error}", file=sys.stderr)
@@ -63,6 +65,8 @@ def main(args: argparse.Namespace) -> int:
         _print_table(asking)
     elif not refused:
         print("Nothing here asks for a GPU or RDMA.")
+    for note in notes:
+        print(note, file=sys.stderr if args.output else sys.stdout)
     return int(refused)
 
 

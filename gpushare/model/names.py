@@ -11,6 +11,10 @@ GRANT = f"{DOMAIN}/grant"
 INVENTORY = f"{DOMAIN}/inventory"
 # Changed on a waiting pod, so that its scheduler tries it again.
 RETRY = f"{DOMAIN}/retry"
+# The node affinity that a pod had before the webhook added to it.
+AFFINITY = f"{DOMAIN}/own-affinity"
+# A pod's label: which pools its strict affinity was written for.
+POOLS_DIGEST = f"{DOMAIN}/pools-digest"
 
 # Each container's part of the grant, as annotations that the downward API can name.
 GRANT_DOMAIN = f"grant.{DOMAIN}"
@@ -23,6 +27,8 @@ RDMA_GBPS = f"{DOMAIN}/rdma-gbps"
 BLOCK_MIB = 256
 
 NODE_ENABLED = f"{DOMAIN}/enabled"
+# A namespace's label: what a bare nvidia.com/gpu is given there.
+NVIDIA_GPU_MEANS = f"{DOMAIN}/nvidia-gpu"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 
 INJECT_CONTAINER = "gpushare-inject"

@@ -38,6 +38,39 @@
 {{ include "gpushare.cel.hasResources" . }}
 {{- end }}
 
+{{/* Whether a pod or a template is written for another sharing tool. See dialects.py. */}}
+{{- define "gpushare.cel.inDialect" -}}
+['gpu-fraction', 'gpu-memory'].exists(k, k in {{ include "gpushare.cel.annotations" . }}) ||
+{{ include "gpushare.cel.hasResource" (list . "nvidia.com/gpu(mem|mem-percentage|cores)|volcano.sh/(v?gpu-(number|memory)|vgpu-memory-percentage)|aliyun.com/gpu-mem") }}
+{{- end }}
+
+{{/* Whether a namespace that opts in has it translated. */}}
+{{- define "gpushare.cel.translatable" -}}
+{{ include "gpushare.cel.hasResource" (list . "nvidia.com/gpu([.]shared)?") }} ||
+{{ include "gpushare.cel.inDialect" . }}
+{{- end }}
+
+{{/* Whether it is ours in any namespace. Takes (list $ "variable"). */}}
+{{- define "gpushare.cel.asks" -}}
+{{ include "gpushare.cel.concernsUs" (index . 1) }}
+{{- if (index . 0).Values.admission.translate }} ||
+{{ include "gpushare.cel.inDialect" (index . 1) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list "variable" "pattern of names"). */}}
+{{- define "gpushare.cel.hasResource" -}}
+{{ include "gpushare.cel.containers" (index . 0) }}.exists(c,
+  [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+    amounts.exists(k, k.matches('^({{ index . 1 }})$') && amounts[k] != '0')))
+{{- end }}
+
+{{- define "gpushare.optedNamespaces" -}}
+namespaceSelector:
+  matchExpressions:
+    - {key: gpushare.io/nvidia-gpu, operator: Exists}
+{{- end }}
+
 {{/* What all our webhooks have in common. Takes (list $ "/path"). */}}
 {{- define "gpushare.webhook" -}}
 admissionReviewVersions: [v1]

@@ -4,6 +4,18 @@ metadata:
   name: gpushare
   {{- include "gpushare.webhookMetadata" . | nindent 2 }}
 webhooks:
+  # Stands first, so that the next one sees the pod too and runs again after other webhooks.
+  - name: opted-pods.gpushare.io
+    {{- include "gpushare.webhook" (list . "/translate/pods") | nindent 4 }}
+    {{- include "gpushare.optedNamespaces" . | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: asks-another-tool
+        expression: |-
+          {{- include "gpushare.cel.translatable" "object" | nindent 10 }}
   # Fails closed, and is called only for new pods that ask.
   - name: pods.gpushare.io
     {{- include "gpushare.webhook" (list . "/mutate/pods") | nindent 4 }}
@@ -15,7 +27,48 @@ webhooks:
     matchConditions:
       - name: asks
         expression: |-
-          {{- include "gpushare.cel.concernsUs" "object" | nindent 10 }}
+          {{- include "gpushare.cel.asks" (list . "object") | nindent 10 }}
+  # Kueue charges a Job for its template. These fail closed, or the Job would pass uncharged.
+  {{- range $opted := list true false }}
+  - name: {{ ternary "opted-" "" $opted }}kueue-jobs.gpushare.io
+    {{- include "gpushare.webhook" (list $ (ternary "/translate/queued-jobs" "/mutate/queued-jobs" $opted)) | nindent 4 }}
+    {{- if $opted }}
+    {{- include "gpushare.optedNamespaces" $ | nindent 4 }}
+    {{- end }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs]}
+    objectSelector:
+      matchExpressions:
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
+    matchConditions:
+      # Kueue changes other parts of the template, to start and stop the Job.
+      - name: containers-are-new
+        expression: |-
+          oldObject == null || {{ include "gpushare.cel.containers" "object.spec.template" }} !=
+            {{ include "gpushare.cel.containers" "oldObject.spec.template" }}
+      - name: asks
+        expression: |-
+          {{- ternary (include "gpushare.cel.translatable" "object.spec.template") (include "gpushare.cel.asks" (list $ "object.spec.template")) $opted | nindent 10 }}
+  {{- end }}
+  {{- if (.Values.volcano).enabled }}
+  - name: opted-volcano-jobs.gpushare.io
+    {{- include "gpushare.webhook" (list . "/translate/queued-jobs") | nindent 4 }}
+    {{- include "gpushare.optedNamespaces" . | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [jobs]}
+    matchConditions:
+      - name: tasks-are-new
+        expression: oldObject == null || object.?spec.?tasks.orValue([]) != oldObject.?spec.?tasks.orValue([])
+      - name: asks-another-tool
+        expression: |-
+          object.?spec.?tasks.orValue([]).exists(task, task.?template.?spec.hasValue() && (
+            {{- include "gpushare.cel.translatable" "task.template" | nindent 12 }}))
+  {{- end }}
   # May fail open, because the policy gpushare-debug refuses what this would have mended.
   - name: debug.gpushare.io
     {{- include "gpushare.webhook" (list . "/mutate/hide-gpus") | nindent 4 }}

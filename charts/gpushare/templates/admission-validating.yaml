@@ -31,4 +31,20 @@ webhooks:
           [object, object.spec.?jobTemplate.orValue(object)].exists(owner,
             {{ include "gpushare.cel.annotations" "owner" }}.exists(k, {{ include "gpushare.cel.isOurs" "k" }}) ||
             has(owner.spec.template) && (
-              {{- include "gpushare.cel.concernsUs" "owner.spec.template" | nindent 14 }}))
+              {{- include "gpushare.cel.asks" (list . "owner.spec.template") | nindent 14 }}))
+  # Only warns, of a request that the object's queue would not count.
+  - name: operator-kinds.gpushare.io
+    {{- include "gpushare.webhook" (list . "/validate/operator-kinds") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [kubeflow.org], apiVersions: ["*"], operations: [CREATE], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]}
+      - {apiGroups: [ray.io], apiVersions: ["*"], operations: [CREATE], resources: [rayclusters, rayjobs, rayservices]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [jobsets]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [leaderworkersets]}
+      - {apiGroups: [workload.codeflare.dev], apiVersions: ["*"], operations: [CREATE], resources: [appwrappers]}
+    {{- if not (.Values.volcano).enabled }}
+    objectSelector:
+      matchExpressions:
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
+    {{- end }}

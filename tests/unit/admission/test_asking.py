@@ -79,7 +79,11 @@ def test_a_request_is_read_from_annotations_and_limits(annotations, limits, expe
         ({}, {"gpushare.io/gpu-count": "2"}, "an annotation, not a resource"),
         ({}, {"gpushare.io/rdma-bandwidth": "100"}, "did you mean gpushare.io/rdma-gbps?"),
         ({}, {RDMA_GBPS: "2500m"}, "not a whole number"),
-        (ask(gpu_memory="4Gi"), {"nvidia.com/gpu": "1"}, "both gpushare and NVIDIA's plugin"),
+        (
+            ask(gpu_memory="4Gi"),
+            {"nvidia.com/mig-1g.5gb": "1"},
+            "both gpushare and NVIDIA's plugin",
+        ),
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(annotations, limits, explanation):

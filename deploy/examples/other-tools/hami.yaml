@@ -1,0 +1,15 @@
+# Written for HAMi: 3000 MiB. The share of compute is dropped, with a warning.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: hami
+spec:
+  containers:
+    - name: main
+      image: nvidia/cuda:12.4.1-base-ubuntu22.04
+      command: [sleep, infinity]
+      resources:
+        limits:
+          nvidia.com/gpu: 1
+          nvidia.com/gpumem: 3000
+          nvidia.com/gpucores: 30
