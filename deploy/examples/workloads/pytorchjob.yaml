@@ -1,5 +1,5 @@
-# NCCL refuses two ranks on one GPU, so the replicas keep to different nodes or share one pod.
-# This job has one pod with a rank on each of two GPUs.
+# One pod with a rank on each of two GPUs. NCCL refuses two ranks on one GPU, so give several
+# replicas whole GPUs, or keep them on different nodes by anti-affinity.
 apiVersion: kubeflow.org/v1
 kind: PyTorchJob
 metadata:
