@@ -611,7 +611,7 @@ spec:
           args:
             - agent
             - --node=$(NODE_NAME)
-            - "--settings={\"deviceHandover\":\"envvar\",\"driverRoot\":\"/\",\"excludeGpus\":[],\"overuse\":{\"action\":\"warn\",\"graceSeconds\":60},\"rdma\":{\"enabled\":true,\"nics\":[],\"rates\":{}}}"
+            - "--settings={\"deviceHandover\":\"envvar\",\"driverRoot\":\"/\",\"excludeGpus\":[],\"nodeSelector\":{\"gpushare.io/enabled\":\"true\"},\"overuse\":{\"action\":\"warn\",\"graceSeconds\":60},\"rdma\":{\"enabled\":true,\"nics\":[],\"rates\":{}}}"
           env:
             - name: NODE_NAME
               valueFrom:
@@ -770,6 +770,33 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/managed-by: Helm
 webhooks:
+  # Stands first, so that the next one sees the pod too and runs again after other webhooks.
+  - name: opted-pods.gpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: gpushare
+        namespace: gpushare
+        path: /translate/pods
+        port: 443
+    namespaceSelector:
+      matchExpressions:
+        - {key: gpushare.io/nvidia-gpu, operator: Exists}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    matchConditions:
+      - name: asks-another-tool
+        expression: |-
+          (object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(c,
+            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(k, k.matches('^(nvidia.com/gpu([.]shared)?)$') && amounts[k] != '0'))) ||
+          ['gpu-fraction', 'gpu-memory'].exists(k, k in object.?metadata.?annotations.orValue({})) ||
+          (object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(c,
+            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(k, k.matches('^(nvidia.com/gpu(mem|mem-percentage|cores)|volcano.sh/(v?gpu-(number|memory)|vgpu-memory-percentage)|aliyun.com/gpu-mem)$') && amounts[k] != '0')))
   # Fails closed, and is called only for new pods that ask.
   - name: pods.gpushare.io
     admissionReviewVersions: [v1]
@@ -793,6 +820,74 @@ webhooks:
             !(k.matches('(^|[.])gpushare[.]io/(gpu-memory|gpu-count|rdma-bandwidth)$') && object.metadata.annotations[k] == '0')) ||
           object.?metadata.?labels.orValue({}).exists(k, k.matches('(^|[.])gpushare[.]io/(gpu-memory|gpu-count|rdma-bandwidth)$')) ||
           (object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(c,
+            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(k, k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && amounts[k] != '0')))
+  # Kueue charges a Job for its template. These fail closed, or the Job would pass uncharged.
+  - name: opted-kueue-jobs.gpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: gpushare
+        namespace: gpushare
+        path: /translate/queued-jobs
+        port: 443
+    namespaceSelector:
+      matchExpressions:
+        - {key: gpushare.io/nvidia-gpu, operator: Exists}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs]}
+    objectSelector:
+      matchExpressions:
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
+    matchConditions:
+      # Kueue changes other parts of the template, to start and stop the Job.
+      - name: containers-are-new
+        expression: |-
+          oldObject == null || (object.spec.template.spec.?initContainers.orValue([]) + object.spec.template.spec.?containers.orValue([])) !=
+            (oldObject.spec.template.spec.?initContainers.orValue([]) + oldObject.spec.template.spec.?containers.orValue([]))
+      - name: asks
+        expression: |-
+          (object.spec.template.spec.?initContainers.orValue([]) + object.spec.template.spec.?containers.orValue([])).exists(c,
+            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(k, k.matches('^(nvidia.com/gpu([.]shared)?)$') && amounts[k] != '0'))) ||
+          ['gpu-fraction', 'gpu-memory'].exists(k, k in object.spec.template.?metadata.?annotations.orValue({})) ||
+          (object.spec.template.spec.?initContainers.orValue([]) + object.spec.template.spec.?containers.orValue([])).exists(c,
+            [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
+              amounts.exists(k, k.matches('^(nvidia.com/gpu(mem|mem-percentage|cores)|volcano.sh/(v?gpu-(number|memory)|vgpu-memory-percentage)|aliyun.com/gpu-mem)$') && amounts[k] != '0')))
+  - name: kueue-jobs.gpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: gpushare
+        namespace: gpushare
+        path: /mutate/queued-jobs
+        port: 443
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [jobs]}
+    objectSelector:
+      matchExpressions:
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
+    matchConditions:
+      # Kueue changes other parts of the template, to start and stop the Job.
+      - name: containers-are-new
+        expression: |-
+          oldObject == null || (object.spec.template.spec.?initContainers.orValue([]) + object.spec.template.spec.?containers.orValue([])) !=
+            (oldObject.spec.template.spec.?initContainers.orValue([]) + oldObject.spec.template.spec.?containers.orValue([]))
+      - name: asks
+        expression: |-
+          object.spec.template.?metadata.?annotations.orValue({}).exists(k,
+            k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') &&
+            !(k.matches('(^|[.])gpushare[.]io/(gpu-memory|gpu-count|rdma-bandwidth)$') && object.spec.template.metadata.annotations[k] == '0')) ||
+          object.spec.template.?metadata.?labels.orValue({}).exists(k, k.matches('(^|[.])gpushare[.]io/(gpu-memory|gpu-count|rdma-bandwidth)$')) ||
+          (object.spec.template.spec.?initContainers.orValue([]) + object.spec.template.spec.?containers.orValue([])).exists(c,
             [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(k, k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && amounts[k] != '0')))
   # May fail open, because the policy gpushare-debug refuses what this would have mended.
@@ -874,6 +969,27 @@ webhooks:
               (owner.spec.template.spec.?initContainers.orValue([]) + owner.spec.template.spec.?containers.orValue([])).exists(c,
                 [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
                   amounts.exists(k, k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && amounts[k] != '0')))))
+  # Only warns, of a request that the object's queue would not count.
+  - name: operator-kinds.gpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: gpushare
+        namespace: gpushare
+        path: /validate/operator-kinds
+        port: 443
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [kubeflow.org], apiVersions: ["*"], operations: [CREATE], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]}
+      - {apiGroups: [ray.io], apiVersions: ["*"], operations: [CREATE], resources: [rayclusters, rayjobs, rayservices]}
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [jobsets]}
+      - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], operations: [CREATE], resources: [leaderworkersets]}
+      - {apiGroups: [workload.codeflare.dev], apiVersions: ["*"], operations: [CREATE], resources: [appwrappers]}
+    objectSelector:
+      matchExpressions:
+        - {key: kueue.x-k8s.io/queue-name, operator: Exists}
 
 ---
 # Source: gpushare/templates/scheduler-lease-priority.yaml
@@ -1097,6 +1213,8 @@ spec:
     - {name: deletes, expression: request.operation == "DELETE"}
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - {name: labels, expression: "variables.new.metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
   validations:
     - expression: >-
         !variables.deletes || (variables.node != "" &&
@@ -1109,12 +1227,17 @@ spec:
       reason: Forbidden
     - expression: >-
         variables.deletes || (variables.new.spec == variables.old.spec &&
-        variables.new.metadata.all(k, k in ["annotations","managedFields","resourceVersion"] || (k in variables.old.metadata && variables.new.metadata[k] == variables.old.metadata[k])) && variables.old.metadata.all(k, k in ["annotations","managedFields","resourceVersion"] || k in variables.new.metadata) &&
+        variables.new.metadata.all(k, k in ["annotations","labels","managedFields","resourceVersion"] || (k in variables.old.metadata && variables.new.metadata[k] == variables.old.metadata[k])) && variables.old.metadata.all(k, k in ["annotations","labels","managedFields","resourceVersion"] || k in variables.new.metadata) &&
         variables.new.metadata.?annotations.orValue({}).all(k, k in ["gpushare.io/inventory"] || (k in variables.old.metadata.?annotations.orValue({}) && variables.new.metadata.?annotations.orValue({})[k] == variables.old.metadata.?annotations.orValue({})[k])) && variables.old.metadata.?annotations.orValue({}).all(k, k in ["gpushare.io/inventory"] || k in variables.new.metadata.?annotations.orValue({})) &&
         variables.new.status.all(k, k in ["capacity","allocatable"] || (k in variables.old.status && variables.new.status[k] == variables.old.status[k])) && variables.old.status.all(k, k in ["capacity","allocatable"] || k in variables.new.status) &&
         variables.new.status.?allocatable.orValue({}).all(k, k in ["gpushare.io/gpu-memory"] || (k in variables.old.status.?allocatable.orValue({}) && variables.new.status.?allocatable.orValue({})[k] == variables.old.status.?allocatable.orValue({})[k])) && variables.old.status.?allocatable.orValue({}).all(k, k in ["gpushare.io/gpu-memory"] || k in variables.new.status.?allocatable.orValue({})) &&
         variables.new.status.?capacity.orValue({}).all(k, k in ["gpushare.io/gpu-memory"] || (k in variables.old.status.?capacity.orValue({}) && variables.new.status.?capacity.orValue({})[k] == variables.old.status.?capacity.orValue({})[k])) && variables.old.status.?capacity.orValue({}).all(k, k in ["gpushare.io/gpu-memory"] || k in variables.new.status.?capacity.orValue({})))
       message: a gpushare agent may change only gpushare.io/inventory and gpushare.io/gpu-memory
+      reason: Forbidden
+    - expression: >-
+        variables.deletes || [[variables.labels, variables.oldLabels], [variables.oldLabels, variables.labels]].all(pair,
+        pair[0].all(k, k.matches('^(gpushare[.]io/(card-mib|surveyed)|model[.]gpushare[.]io/.*)$') || (k in pair[1] && pair[0][k] == pair[1][k])))
+      message: a gpushare agent may change only gpushare.io/inventory, gpushare.io/gpu-memory and the labels that describe cards
       reason: Forbidden
 ---
 # Source: gpushare/templates/admission-policies.yaml

@@ -46,9 +46,7 @@ async def register(endpoint: Path, resource: str) -> None:
 
 
 async def list_pods(kubelet_root: Path) -> list[Listed]:
-    answer = await _call(
-        kubelet_root / "pod-resources/kubelet.sock", "/v1.PodResourcesLister/List", b""
-    )
+    answer = await _ask_pod_resources(kubelet_root, "List")
     return [
         Listed(
             pod.namespace,
@@ -61,6 +59,17 @@ async def list_pods(kubelet_root: Path) -> list[Listed]:
         )
         for pod in resources.ListResponse.FromString(answer).pods
     ]
+
+
+async def plugin_resources(kubelet_root: Path) -> set[str]:
+    """Those for which a plugin is connected and has a healthy device."""
+    answer = await _ask_pod_resources(kubelet_root, "GetAllocatableResources")
+    return {d.resource_name for d in resources.AllocatableResponse.FromString(answer).devices}
+
+
+async def _ask_pod_resources(kubelet_root: Path, method: str) -> bytes:
+    path = kubelet_root / "pod-resources/kubelet.sock"
+    return await _call(path, f"/v1.PodResourcesLister/{method}", b"")
 
 
 async def _call(path: Path, method: str, request: bytes) -> bytes:

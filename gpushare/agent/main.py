@@ -4,16 +4,18 @@ import asyncio
 import logging
 import signal
 import time
+from functools import partial
 from itertools import chain
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from gpushare.agent import metrics, rdma
+from gpushare.agent import kubelet, metrics, rdma
 from gpushare.agent.actions import Actions
 from gpushare.agent.allocator import Allocator
 from gpushare.agent.handles import handle_counts
 from gpushare.agent.monitor import GPU_INTERVAL, Monitor
+from gpushare.agent.neighbours import Neighbours
 from gpushare.agent.overuse import Overuse
 from gpushare.agent.publisher import Publisher
 from gpushare.agent.registration import Registration
@@ -47,6 +49,8 @@ class Agent:
         self._state = NodeState(node)
         self._actions = Actions(api, node)
         self._publisher = Publisher(api, self._state, self._actions.tell)
+        registered = partial(kubelet.plugin_resources, settings.mounts.kubelet)
+        self._neighbours = Neighbours(self._state, self._publisher.mirror, registered)
         self._monitor = Monitor(self._state, settings, self._offer)
         self._allocator = Allocator(api, self._state, settings)
         self._registrations = {
@@ -64,9 +68,10 @@ class Agent:
             jobs = (
                 *(registration.run() for registration in self._registrations.values()),
                 follow(api, "/api/v1/nodes", self._publisher.mirror, fieldSelector=node_selector),
-                follow(api, "/api/v1/pods", state.tenants, fieldSelector=state.pod_selector),
+                follow(api, "/api/v1/pods", self._neighbours, fieldSelector=state.pod_selector),
                 self._monitor.follow_gpus(),
                 self._monitor.follow_nics(),
+                self._neighbours.follow(),
                 self._actions.run(),
                 self._look_after_node(),
             )
@@ -77,6 +82,7 @@ class Agent:
             while running := [task for task in tasks if task.cancel()]:
                 await asyncio.wait(running, timeout=0.1)
         await asyncio.gather(*(r.leave() for r in self._registrations.values()))
+        await self._publisher.leave(self._settings.node_selector)
         await runner.cleanup()
         log.info("stopped")
 
@@ -90,6 +96,7 @@ class Agent:
         stored = await self._publisher.stored()
         while self._state.tenants.held() is None:
             await asyncio.sleep(0.05)
+        await self._neighbours.look(time.monotonic())
         self._monitor.inherit(stored)
         self._synced = True
         async with stewardship(self._plugins), asyncio.TaskGroup() as group:

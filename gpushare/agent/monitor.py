@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 from gpushare.agent import pci, rdma
 from gpushare.agent.accounts import Accounts
+from gpushare.agent.cards import Survey
 from gpushare.agent.nvml import Nvml
 from gpushare.agent.processes import Processes
+from gpushare.agent.rivals import DRIVER_UPGRADE, withhold
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import NodeState
 from gpushare.agent.stock import Findings, Stock
@@ -40,7 +42,7 @@ class Monitor:
         """A container can lose its access to the cards, and only a new one gets it back."""
         return (
             self._nvml_worked is not None
-            and self._state.survey.fault not in (None, NO_ANSWER)
+            and self._state.survey.fault not in (None, NO_ANSWER, DRIVER_UPGRADE)
             and time.monotonic() - self._nvml_worked > _RESTART_SECONDS
         )
 
@@ -74,14 +76,22 @@ class Monitor:
     def take_stock(self) -> None:
         state = self._state
         found = Findings(state.survey, state.rdma, self._outside_mib, self._expects_gpus)
-        inventory = self._stock.update(found, state.tenants.held(), time.monotonic())
-        if inventory != state.inventory:
-            state.inventory = inventory
-            self._on_change(inventory)
+        held = state.tenants.held()
+        stock = self._stock.update(found, held, time.monotonic())
+        inventory, counted = withhold(stock, state.withheld, held)
+        if (inventory, counted) != (state.inventory, state.counted):
+            state.inventory, state.counted = inventory, counted
+            self._on_change(counted)
 
     async def _look_at_gpus(self) -> None:
         state = self._state
-        state.survey = await self._surveyor.survey()
+        if state.upgrading:
+            # The driver cannot be unloaded while NVML is open.
+            state.survey = Survey(fault=DRIVER_UPGRADE)
+            self.take_stock()
+            await self._surveyor.release()
+        else:
+            state.survey = await self._surveyor.survey()
         if not state.survey.fault:
             self._nvml_worked = time.monotonic()
         # Until the pods are known, every process would count as an outsider.

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from gpushare.agent.marks import farewell_patch, label_changes
 from gpushare.agent.news import News, compare
 from gpushare.agent.state import NodeState
 from gpushare.kube.client import ApiError, Client, Json
@@ -18,15 +19,18 @@ log = logging.getLogger(__name__)
 
 _PAUSE = 0.2
 _PAUSE_AFTER_ERROR = 1.0
+_LEAVING_SECONDS = 5.0
 
 
-def node_patch(node: Json, inventory: Inventory) -> Json:
+def node_patch(node: Json, inventory: Inventory, counted: Inventory) -> Json:
     """Empty when the node is right. A kubelet may zero the resource, and anyone may edit it."""
     patch: Json = {}
     stored = inventory.to_json()
     if (node["metadata"].get("annotations") or {}).get(names.INVENTORY) != stored:
         patch["metadata"] = {"annotations": {names.INVENTORY: stored}}
-    mib = sum(gpu.memory_mib for gpu in inventory.gpus)
+    if labels := label_changes(node, inventory):
+        patch.setdefault("metadata", {})["labels"] = labels
+    mib = sum(gpu.memory_mib for gpu in counted.gpus)
     for amounts in ("capacity", "allocatable"):
         present = ((node.get("status") or {}).get(amounts) or {}).get(names.GPU_MEMORY, 0)
         if parse_quantity(present) != mib * MIB:
@@ -52,9 +56,9 @@ class Publisher:
         while True:
             self.mirror.changed.clear()
             node, inventory = await self._node(), self._state.inventory
-            if patch := node_patch(node, inventory):
+            if patch := node_patch(node, inventory, self._state.counted):
                 try:
-                    # The status route takes annotations too, so both change in one write.
+                    # The status route takes labels and annotations too, so all change in one write.
                     await self._api.patch(f"/api/v1/nodes/{self._state.name}/status", patch)
                 except ApiError as error:
                     log.warning("cannot publish the inventory: %s", error)
@@ -65,6 +69,18 @@ class Publisher:
             told = inventory
             await asyncio.sleep(_PAUSE)
             await self.mirror.changed.wait()
+
+    async def leave(self, selector: Mapping[str, str]) -> None:
+        """Clears a node that has left gpushare. Call once ``run`` has been cancelled."""
+        name = self._state.name
+        try:
+            async with asyncio.timeout(_LEAVING_SECONDS):
+                # The watch may not have brought the change that stops this agent.
+                nodes = await self._api.list("/api/v1/nodes", fieldSelector=f"metadata.name={name}")
+                if nodes and (patch := farewell_patch(nodes[0], selector)):
+                    await self._api.patch(f"/api/v1/nodes/{name}/status", patch)
+        except (ApiError, TimeoutError) as error:
+            log.warning("cannot tell whether the node has left, or cannot clear it: %r", error)
 
     async def _node(self) -> Json:
         while not self.mirror.objects:

@@ -41,6 +41,8 @@ class AgentSettings(Spec):
     # As the node knows it.
     driver_root: Path = Path("/")
     exclude_gpus: tuple[Annotated[str, BeforeValidator(str)], ...] = ()
+    # The DaemonSet's.
+    node_selector: dict[str, str] = Field(default_factory=dict)
     overuse: OveruseSettings = OveruseSettings()
     rdma: RdmaSettings = RdmaSettings()
     mounts: Mounts = Mounts()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gpushare.agent.cards import Survey
 from gpushare.agent.rdma import Selection
+from gpushare.agent.rivals import Withheld
 from gpushare.agent.tenants import Tenants
 from gpushare.agent.usage import Usage
 from gpushare.model.inventory import Inventory
@@ -16,6 +17,10 @@ class NodeState:
     survey: Survey = field(default_factory=Survey)
     rdma: Selection = field(default_factory=Selection)
     inventory: Inventory = field(default_factory=Inventory)
+    # The part of the inventory that the node's resources count.
+    counted: Inventory = field(default_factory=Inventory)
+    withheld: Withheld = field(default_factory=Withheld)
+    upgrading: bool = False
     usage: Usage = field(default_factory=Usage)
 
     @property

@@ -73,7 +73,7 @@ spec:
           args:
             - agent
             - --node=$(NODE_NAME)
-            - {{ printf "--settings=%s" (toJson $settings) | quote }}
+            - {{ printf "--settings=%s" (toJson (merge (dict "nodeSelector" (.nodes | default dict)) $settings)) | quote }}
           env:
             - name: NODE_NAME
               valueFrom:

@@ -26,6 +26,8 @@ spec:
     - {name: deletes, expression: request.operation == "DELETE"}
     - {name: new, expression: dyn(object)}
     - {name: old, expression: dyn(oldObject)}
+    - {name: labels, expression: "variables.new.metadata.?labels.orValue({})"}
+    - {name: oldLabels, expression: "variables.old.metadata.?labels.orValue({})"}
   validations:
     - expression: >-
         !variables.deletes || (variables.node != "" &&
@@ -37,13 +39,19 @@ spec:
       message: a gpushare agent may change only its own node
       reason: Forbidden
     {{- $memory := list "gpushare.io/gpu-memory" }}
-    {{- $own := dict "metadata" (list "annotations" "managedFields" "resourceVersion") "metadata.?annotations.orValue({})" (list "gpushare.io/inventory") "status" (list "capacity" "allocatable") "status.?capacity.orValue({})" $memory "status.?allocatable.orValue({})" $memory }}
+    {{- $own := dict "metadata" (list "annotations" "labels" "managedFields" "resourceVersion") "metadata.?annotations.orValue({})" (list "gpushare.io/inventory") "status" (list "capacity" "allocatable") "status.?capacity.orValue({})" $memory "status.?allocatable.orValue({})" $memory }}
     - expression: >-
         variables.deletes || (variables.new.spec == variables.old.spec
         {{- range $field, $keys := $own }} &&
         {{ include "gpushare.sameExcept" (list (print "variables.new." $field) (print "variables.old." $field) $keys) }}
         {{- end }})
       message: a gpushare agent may change only gpushare.io/inventory and gpushare.io/gpu-memory
+      reason: Forbidden
+    {{- $label := `'^(gpushare[.]io/(card-mib|surveyed)|model[.]gpushare[.]io/.*)$'` }}
+    - expression: >-
+        variables.deletes || [[variables.labels, variables.oldLabels], [variables.oldLabels, variables.labels]].all(pair,
+        pair[0].all(k, k.matches({{ $label }}) || (k in pair[1] && pair[0][k] == pair[1][k])))
+      message: a gpushare agent may change only gpushare.io/inventory, gpushare.io/gpu-memory and the labels that describe cards
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12podresources.proto\x12\x02v1\"\r\n\x0bListRequest\"%\n\x0cListResponse\x12\x15\n\x04pods\x18\x01 \x03(\x0b\x32\x07.v1.Pod\"I\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12!\n\ncontainers\x18\x03 \x03(\x0b\x32\r.v1.Container\"7\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x0b.v1.Devices\"-\n\x07\x44\x65vices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t2?\n\x12PodResourcesLister\x12)\n\x04List\x12\x0f.v1.ListRequest\x1a\x10.v1.ListResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x12podresources.proto\x12\x02v1\"\r\n\x0bListRequest\"%\n\x0cListResponse\x12\x15\n\x04pods\x18\x01 \x03(\x0b\x32\x07.v1.Pod\"\x14\n\x12\x41llocatableRequest\"3\n\x13\x41llocatableResponse\x12\x1c\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x0b.v1.Devices\"I\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12!\n\ncontainers\x18\x03 \x03(\x0b\x32\r.v1.Container\"7\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x0b.v1.Devices\"-\n\x07\x44\x65vices\x12\x15\n\rresource_name\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t2\x8b\x01\n\x12PodResourcesLister\x12)\n\x04List\x12\x0f.v1.ListRequest\x1a\x10.v1.ListResponse\x12J\n\x17GetAllocatableResources\x12\x16.v1.AllocatableRequest\x1a\x17.v1.AllocatableResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,12 +35,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTREQUEST']._serialized_end=39
   _globals['_LISTRESPONSE']._serialized_start=41
   _globals['_LISTRESPONSE']._serialized_end=78
-  _globals['_POD']._serialized_start=80
-  _globals['_POD']._serialized_end=153
-  _globals['_CONTAINER']._serialized_start=155
-  _globals['_CONTAINER']._serialized_end=210
-  _globals['_DEVICES']._serialized_start=212
-  _globals['_DEVICES']._serialized_end=257
-  _globals['_PODRESOURCESLISTER']._serialized_start=259
-  _globals['_PODRESOURCESLISTER']._serialized_end=322
+  _globals['_ALLOCATABLEREQUEST']._serialized_start=80
+  _globals['_ALLOCATABLEREQUEST']._serialized_end=100
+  _globals['_ALLOCATABLERESPONSE']._serialized_start=102
+  _globals['_ALLOCATABLERESPONSE']._serialized_end=153
+  _globals['_POD']._serialized_start=155
+  _globals['_POD']._serialized_end=228
+  _globals['_CONTAINER']._serialized_start=230
+  _globals['_CONTAINER']._serialized_end=285
+  _globals['_DEVICES']._serialized_start=287
+  _globals['_DEVICES']._serialized_end=332
+  _globals['_PODRESOURCESLISTER']._serialized_start=335
+  _globals['_PODRESOURCESLISTER']._serialized_end=474
 # @@protoc_insertion_point(module_scope)

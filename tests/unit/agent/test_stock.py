@@ -134,5 +134,9 @@ def test_the_node_is_patched_only_where_it_differs():
         "metadata": {"annotations": {names.INVENTORY: inventory.to_json()}},
         "status": {"capacity": respelt, "allocatable": {names.GPU_MEMORY: "0"}},
     }
-    assert node_patch(node, inventory) == {"status": {"allocatable": {names.GPU_MEMORY: "1Gi"}}}
-    assert node_patch(node, Inventory())["status"] == {"capacity": {names.GPU_MEMORY: None}}
+    assert node_patch(node, inventory, inventory)["status"] == {
+        "allocatable": {names.GPU_MEMORY: "1Gi"}
+    }
+    assert node_patch(node, Inventory(), Inventory())["status"] == {
+        "capacity": {names.GPU_MEMORY: None}
+    }
