@@ -8,7 +8,8 @@ from collections import Counter
 import grpc
 
 from gpushare.agent import handles, handover, kubelet
-from gpushare.agent.matching import Admission, AllocationError, match, recheck
+from gpushare.agent.fresh import read_admission
+from gpushare.agent.matching import Admission, AllocationError, recheck
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import NodeState
 from gpushare.agent.wire.deviceplugin_pb2 import Choice, ContainerEdits
@@ -78,8 +79,7 @@ class Allocator:
     async def _read(self, resource: str, count: int) -> Admission:
         async with asyncio.timeout(_READ_SECONDS):
             listed = await kubelet.list_pods(self._settings.mounts.kubelet)
-            pods = await self._api.list("/api/v1/pods", fieldSelector=self._state.pod_selector)
-        return match(resource, count, listed, pods)
+            return await read_admission(self._api, self._state.name, resource, count, listed)
 
     def _answer(self, resource: str, admission: Admission) -> ContainerEdits:
         if not admission.candidates:

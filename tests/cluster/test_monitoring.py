@@ -13,6 +13,7 @@ from tests.cluster.harness import wait_for
 from tests.cluster.harness_pods import pod
 
 ADDRESS = "127.0.0.1:9090"
+TARGET_LABELS = {"namespace": "namespace", "pod": "name"}
 
 
 @pytest.fixture(scope="module")
@@ -39,19 +40,23 @@ def promtool(*arguments, stdin=""):
 
 
 def scrape_config(cluster, monitor):
-    """What the Prometheus Operator would make of the PodMonitor."""
+    """The targets that the PodMonitor selects. Debian's Prometheus has no Kubernetes discovery."""
     (endpoint,) = monitor["podMetricsEndpoints"]
     labels = ",".join(f"{key}={value}" for key, value in monitor["selector"]["matchLabels"].items())
-    discovery = {"role": "pod", "kubeconfig_file": str(cluster.kubeconfig)}
-    port = {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "action": "keep"}
+    targets = [
+        {
+            "targets": [f"{target['status']['podIP']}:{port['containerPort']}"],
+            "labels": {key: target["metadata"][field] for key, field in TARGET_LABELS.items()},
+        }
+        for target in cluster.system.pods(labels)
+        for container in target["spec"]["containers"]
+        for port in container.get("ports", ())
+        if port.get("name") == endpoint["port"]
+    ]
     return {
         "job_name": "gpushare",
         "honor_labels": endpoint["honorLabels"],
-        "kubernetes_sd_configs": [discovery | {"selectors": [{"role": "pod", "label": labels}]}],
-        "relabel_configs": [
-            port | {"regex": endpoint["port"]},
-            {"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"},
-        ],
+        "static_configs": targets,
     }
 
 
@@ -103,6 +108,7 @@ def test_each_alert_is_quiet_while_all_is_well_and_then_fires(rendered, tmp_path
 def test_prometheus_scrapes_the_sandbox_and_every_query_has_data(
     cluster, namespace, rendered, tmp_path, request
 ):
+    cluster.wait_until_serving()
     limits = {"namespaces": [namespace.name], "gpuMemory": "8Gi", "rdmaBandwidth": "200Gbps"}
     quota = {"apiVersion": "gpushare.io/v1alpha1", "kind": "GPUQuota", "spec": limits}
     cluster.api.create(quota | {"metadata": {"name": "monitored"}})
@@ -124,6 +130,7 @@ def test_prometheus_scrapes_the_sandbox_and_every_query_has_data(
     )
 
     def query(expression):
+        assert server.running, server.log_tail()
         answer = cluster.http(f"http://{ADDRESS}/api/v1/query", fields={"query": expression})
         if answer.status == 503:
             return []
@@ -145,7 +152,7 @@ def test_prometheus_scrapes_the_sandbox_and_every_query_has_data(
         "sum(gpushare_nic_granted_bytes_per_second)": 12_500_000_000,
         'gpushare_waiting_pods{reason="quota"}': 1,
     }.items():
-        wait_for(lambda e=expression, v=value: query(e) == [str(v)], f"{expression} = {value}")
+        wait_for(lambda e=expression, v=value: query(e) == [str(v)], f"{expression} = {value}", 45)
 
     for panel in rendered["dashboard"]["panels"]:
         for target in panel["targets"]:

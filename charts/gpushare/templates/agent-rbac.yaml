@@ -15,7 +15,8 @@ metadata:
   labels:
     {{- include "gpushare.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if $evicts }}
