@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -81,7 +82,7 @@ class Endpoint:
                 "GetPreferredAllocation": unary(self._prefer, wire.PreferenceRequest),
                 "Allocate": unary(self._allocate, wire.AllocateRequest),
                 "ListAndWatch": grpc.unary_stream_rpc_method_handler(
-                    self._list_and_watch, wire.Empty.FromString, _serialize
+                    self._list_and_watch, wire.Empty.FromString
                 ),
             },
         )
@@ -93,15 +94,12 @@ class Endpoint:
             )
         return kubelet.OPTIONS
 
-    async def _list_and_watch(self, _: wire.Empty, __: _Context) -> AsyncIterator[wire.DeviceList]:
+    async def _list_and_watch(self, _: wire.Empty, __: _Context) -> AsyncIterator[bytes]:
         self.streams += 1
         try:
             while not self._stopping:
                 changed = self._changed
-                # Health goes by the inventory. NUMA hints would let the kubelet refuse a grant.
-                devices = [wire.Device(id=i, health="Healthy") for i in handle_ids(self._counts)]
-                yield wire.DeviceList(devices=devices)
-                del devices
+                yield _device_list(tuple(self._counts.items()))
                 self.listed.set()
                 await changed.wait()
         finally:
@@ -132,6 +130,14 @@ class Endpoint:
         finally:
             self._calls -= 1
         return wire.AllocateResponse(containers=edits)
+
+
+@lru_cache(maxsize=2)
+def _device_list(counts: tuple[tuple[str, int], ...]) -> bytes:
+    """Kept for each resource: a restarted kubelet must not wait while thousands are encoded."""
+    # Health goes by the inventory. NUMA hints would let the kubelet refuse a grant.
+    devices = [wire.Device(id=handle, health="Healthy") for handle in handle_ids(dict(counts))]
+    return _serialize(wire.DeviceList(devices=devices))
 
 
 def _serialize(message: Any) -> bytes:

@@ -21,7 +21,7 @@ from gpushare.agent.plugin import Allocates, Endpoint, socket_prefix
 log = logging.getLogger(__name__)
 
 # A restarted kubelet soon fails pods for want of a plugin, so its socket is watched closely.
-_EAGER_POLL = 0.01
+_EAGER_POLL = 0.005
 _OVERLAP_POLL = 0.05
 _IDLE_POLL = 0.5
 _LIST_SECONDS = 2.0
@@ -83,6 +83,9 @@ class Registration:
             self._due = True
         if self._due:
             if not kubelet.is_listening(self._folder / kubelet.REGISTRATION_SOCKET):
+                if self._endpoint and not self._endpoint.streams:
+                    # The next kubelet will delete the socket, and there is no hurry until then.
+                    await self._close()
                 return _EAGER_POLL
             try:
                 await self._register()
@@ -100,9 +103,7 @@ class Registration:
             endpoint.listed.clear()
             await self._register_again(endpoint.path)
         else:
-            if endpoint:
-                self._endpoint = None
-                await endpoint.stop()
+            await self._close()
             endpoint = Endpoint(self._folder, self._resource, self._allocator, self._hung_up)
             self._endpoint, self._due = endpoint, False
             endpoint.advertise(self._counts)
@@ -110,6 +111,11 @@ class Registration:
             await kubelet.register(endpoint.path, self._resource)
         async with asyncio.timeout(_LIST_SECONDS):
             await endpoint.listed.wait()
+
+    async def _close(self) -> None:
+        endpoint, self._endpoint = self._endpoint, None
+        if endpoint:
+            await endpoint.stop()
 
     async def _register_again(self, path: Path) -> None:
         """Under another name, as later kubelets refuse a socket that they are connected to."""
