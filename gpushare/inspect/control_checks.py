@@ -14,6 +14,7 @@ from gpushare.model.catalogue import Catalogue
 from gpushare.model.errors import GpushareError
 from gpushare.model.pool import Pool
 from gpushare.model.quota import Quota
+from gpushare.model.sizes import parse_gpu_memory
 from gpushare.model.wording import counted, some
 from gpushare.placement.holdup import scheduler_says, why_unstarted
 
@@ -142,6 +143,21 @@ def quotas(evidence: Evidence) -> Findings:
             yield fault(
                 f"ResourceQuota {namespace}/{name} limits {key}, which enforces nothing",
                 f"write {right}: kubectl -n {namespace} edit resourcequota {name}",
+            )
+
+
+def namespaces(evidence: Evidence) -> Findings:
+    assert evidence.ledger
+    for name, facts in sorted(evidence.ledger.namespaces.items()):
+        means = facts.labels.get(names.NVIDIA_GPU_MEANS, "whole")
+        try:
+            if means != "whole":
+                parse_gpu_memory(means)
+        except GpushareError as error:
+            yield fault(
+                f'namespace "{name}" has its nvidia.com/gpu pods refused: {error}',
+                f"write whole or a size: kubectl label --overwrite namespace {name} "
+                f"{names.NVIDIA_GPU_MEANS}=whole",
             )
 
 

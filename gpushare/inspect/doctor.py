@@ -32,6 +32,7 @@ _CHECKS = (
     _Check("devices", nodes.devices, "daemon_sets nodes"),
     _Check("grants", nodes.grants, "ledger", "all are readable, and no GPU is overbooked"),
     _Check("quotas", control.quotas, "ledger resource_quotas", "all quotas and pools are valid"),
+    _Check("namespaces", control.namespaces, "ledger"),
     _Check("catalogue", control.catalogue, ""),
     _Check(
         "volcano", volcano, "volcano_queues volcano_webhook volcano_configs", "it asks gpushare"

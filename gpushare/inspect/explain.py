@@ -1,9 +1,11 @@
 """Why a pod waits, and what would let it run."""
 
+import copy
 import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gpushare.admission.affinity import outdated_affinity, remove_affinity
 from gpushare.inspect.remedies import remedies
 from gpushare.kube.client import Client, Json, pod_path
 from gpushare.kube.survey import Survey, find, read_survey
@@ -55,6 +57,12 @@ def explain(survey: Survey, resource: Json) -> Explanation:
             return replace(told, state="running", message=f"on {pod.node}, where it holds {holds}")
         remedy = f"See its events: kubectl -n {pod.namespace} describe pod {pod.name}"
         return replace(told, message=reason.message, cause=reason.cause, remedies=[remedy])
+    if outdated := outdated_affinity(survey.ledger, pod):
+        remedy = "Delete the pod and create it again"
+        return replace(told, message=outdated.partition(": ")[0], cause="pool", remedies=[remedy])
+    # The affinity that admission adds would hide the model, size or pool that it stands for.
+    resource = copy.deepcopy(resource)
+    remove_affinity(resource)
     reason = why_unplaced(survey.ledger, survey.queues, resource)
     prospects = Prospects(survey.ledger, survey.queues, pod, resource["spec"])
     return replace(

@@ -21,6 +21,9 @@ _GPU_LABELS = (
     "cloud.google.com/gke-accelerator",
 )
 _NVIDIA_RESOURCE = "nvidia.com/gpu"
+# How the agent words two reasons that are no fault of the device.
+_WITHHELD = "withheld: "
+_DRIVER_UPGRADE = "the GPU Operator is upgrading the driver"
 
 
 def opt_in(evidence: Evidence) -> Findings:
@@ -30,18 +33,23 @@ def opt_in(evidence: Evidence) -> Findings:
     label = " ".join(f"{key}={value}" for key, value in _selectors(evidence)[0].items())
     rule = f"gpushare serves only nodes labelled {label}" if label else "gpushare serves all nodes"
     chosen = {node.name for node, _ in _opted_in(evidence)}
+    others = {
+        n["metadata"]["name"]: n for n in evidence.nodes if n["metadata"]["name"] not in chosen
+    }
+    theirs = [name for name, node in others.items() if _allocatable(node, _NVIDIA_RESOURCE)]
+    forgotten = [
+        name
+        for name, node in others.items()
+        if name not in theirs and node["metadata"].get("labels", {}).keys() & set(_GPU_LABELS)
+    ]
     fix = f"kubectl label node NODE {label}"
     if not chosen:
-        yield fault(f"{rule}, and there are none", f"for each node to share: {fix}")
+        found = f" (GPU nodes: {some(theirs + forgotten)})" * bool(theirs or forgotten)
+        yield fault(f"{rule}, and there are none{found}", f"for each node to share: {fix}")
         return
     yield Finding("ok", f"{rule}: {len(chosen):,} of {len(evidence.nodes):,}")
-    forgotten = [
-        node["metadata"]["name"]
-        for node in evidence.nodes
-        if node["metadata"]["name"] not in chosen
-        and any(key in node["metadata"].get("labels", {}) for key in _GPU_LABELS)
-        and not _allocatable(node, _NVIDIA_RESOURCE)
-    ]
+    if theirs:
+        yield Finding("ok", f"not labelled, so left to another device plugin: {some(theirs)}")
     if forgotten:
         yield warning(f"nothing offers the GPUs of {some(forgotten)}", f"to share them: {fix}")
 
@@ -103,28 +111,21 @@ def _agent_faults(
     elif node.problem or node.inventory is None:
         text = node.problem or "the agent has published no inventory"
         yield fault(text, f"see why: {kubectl} logs {select} --prefix")
-    elif node.inventory.gpus and not _allocatable(resource, names.GPU_MEMORY):
+    elif _has_open_gpu(node) and not _allocatable(resource, names.GPU_MEMORY):
         text = f"the node's status lacks {names.GPU_MEMORY}, so no GPU pod is placed"
         yield fault(text, f"the agent writes it; see why not: {kubectl} logs {select} --prefix")
-    if node.inventory and node.inventory.gpus and _allocatable(resource, _NVIDIA_RESOURCE):
-        yield warning(
-            "NVIDIA's device plugin offers GPUs too, and both may hand out the same card",
-            "turn it off there (label nvidia.com/gpu.deploy.device-plugin=false), "
-            "or leave its cards out with the chart's agent.excludeGpus",
-        )
 
 
 def _device_faults(node: NodeFacts) -> Findings:
     if node.inventory is None:
         return
     for gpu in node.inventory.gpus:
-        if gpu.unavailable:
-            fix = "look at it with nvidia-smi on the node; drain the node to reset or replace it"
-            yield fault(f"GPU {gpu.index} takes no pods: {gpu.unavailable}", fix)
+        fix = "look at it with nvidia-smi on the node; drain the node to reset or replace it"
+        yield from _unavailable(f"GPU {gpu.index}", gpu.unavailable, fix)
     for nic in node.inventory.nics:
-        if nic.unavailable:
-            fix = "look at its link with ibstat on the node"
-            yield fault(f"{nic.name} takes no pods: {nic.unavailable}", fix)
+        yield from _unavailable(
+            nic.name, nic.unavailable, "look at its link with ibstat on the node"
+        )
     probe = "see what the node finds: gpushare probe gpu, and gpushare probe rdma"
     for problem in node.inventory.problems:
         yield warning(f"the agent reports: {problem}", f"unless that is intended, {probe}")
@@ -133,9 +134,23 @@ def _device_faults(node: NodeFacts) -> Findings:
         yield fault("the agent finds no GPU or RDMA NIC", fix)
 
 
+def _unavailable(device: str, reason: str | None, fix: str) -> Findings:
+    if reason == _DRIVER_UPGRADE:
+        yield warning(reason, "drain gpushare's pods, which the Operator does not evict")
+    elif reason and reason.startswith(_WITHHELD):
+        yield fault(
+            f"devices are {reason}",
+            "stop that plugin (GPU Operator: label nvidia.com/gpu.deploy.device-plugin=false; "
+            "HAMi: remove the label gpu=on) and let its pods end, or opt the node out of gpushare. "
+            "See docs/moving-in.md",
+        )
+    elif reason:
+        yield fault(f"{device} takes no pods: {reason}", fix)
+
+
 def _by_node(found: Iterable[tuple[str, Finding]]) -> Findings:
     nodes: dict[Finding, list[str]] = defaultdict(list)
-    for node, finding in found:
+    for node, finding in dict.fromkeys(found):
         nodes[finding].append(node)
     for finding, affected in nodes.items():
         yield Finding(finding.result, f"{some(affected)}: {finding.message}", finding.fix)
@@ -152,6 +167,10 @@ def _opted_in(evidence: Evidence) -> Iterator[tuple[NodeFacts, Json]]:
         labels = resource["metadata"].get("labels") or {}
         if any(selector.items() <= labels.items() for selector in selectors):
             yield read_node(resource), resource
+
+
+def _has_open_gpu(node: NodeFacts) -> bool:
+    return bool(node.inventory and any(not gpu.unavailable for gpu in node.inventory.gpus))
 
 
 def _allocatable(node: Json, resource: str) -> bool:

@@ -103,7 +103,8 @@ def test_doctor_passes_a_sound_install_and_finds_six_planted_faults(user, cluste
     assert sound.endswith("0 faults, 0 warnings\n")
 
     def wrong_port(config):
-        config["webhooks"][0]["clientConfig"]["service"]["port"] = 444
+        for webhook in config["webhooks"]:
+            webhook["clientConfig"]["service"]["port"] = 444
         return {"webhooks": config["webhooks"]}
 
     def only_audits(binding):

@@ -5,16 +5,19 @@ from pathlib import Path
 
 import pytest
 
+from gpushare.agent.rivals import DRIVER_UPGRADE
 from gpushare.inspect.control_checks import POLICIES
 from gpushare.inspect.doctor import examine
 from gpushare.inspect.evidence import Evidence
 from gpushare.model import names
 from gpushare.model.installation import Installation
 from gpushare.model.inventory import Gpu, Inventory
+from gpushare.model.node import NamespaceFacts
 from tests.unit.placement.builders import cluster, node, pod, pool, quota, running
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 OPTED_IN = {names.NODE_ENABLED: "true"}
+NO_MEMORY = {names.GPU_MEMORY: "0"}
 WEBHOOKS = {"webhooks": [{"clientConfig": {"caBundle": "x"}}]}
 VOLCANO_DOCS = Path(__file__).parents[3] / "docs" / "volcano.md"
 
@@ -25,8 +28,9 @@ def own_pod(name, ready=True):
     return {"metadata": {"name": name}, "spec": {"nodeName": "a"}, "status": status}
 
 
-def machine(labels=OPTED_IN, problems=(), **allocatable):
-    inventory = Inventory((Gpu("GPU-0", 0, "T4", 16384),), problems=problems)
+def machine(labels=OPTED_IN, problems=(), unavailable=None, gpus=2, **allocatable):
+    cards = [Gpu(f"GPU-{i}", i, "T4", 16384, unavailable=unavailable) for i in range(gpus)]
+    inventory = Inventory(tuple(cards), problems=problems)
     metadata = {
         "name": "a",
         "labels": labels,
@@ -88,7 +92,10 @@ def test_a_sound_install_passes_every_check():
         ({"agents": []}, "fault", "a: no agent pod"),
         ({"agents": [own_pod("agent", False)]}, "fault", "agent.kubeletRoot"),
         ({"nodes": [machine(**{names.GPU_MEMORY_BLOCKS: "0"})]}, "fault", "not registered"),
-        ({"nodes": [machine(**{"nvidia.com/gpu": "1"})]}, "warning", "the same card"),
+        ({"nodes": [machine(unavailable="XID 79", gpus=1)]}, "fault", "nvidia-smi"),
+        ({"nodes": [machine(unavailable=DRIVER_UPGRADE)]}, "warning", "drain"),
+        ({"nodes": [machine(unavailable="withheld: x", **NO_MEMORY)]}, "fault", "stop that plugin"),
+        ({"ledger": cluster(NamespaceFacts("a", {names.NVIDIA_GPU_MEANS: "16"}))}, "fault", "16Gi"),
         ({"nodes": [machine(problems=("GPU 1 is in MIG mode",))]}, "warning", "MIG mode"),
         ({"ledger": cluster(pod(4, node="a", problem="no grant"))}, "fault", "delete pod"),
         ({"ledger": cluster(node("a", 16), running("a/0", 17))}, "fault", "overbooked by 1Gi"),

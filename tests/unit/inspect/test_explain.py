@@ -1,8 +1,9 @@
 import pytest
 
+from gpushare.admission.affinity import add_affinity
 from gpushare.inspect.explain import explain
 from gpushare.kube.survey import Survey
-from gpushare.model import names
+from gpushare.model import labels, names
 from gpushare.model.installation import Installation
 from gpushare.model.node import NodeFacts
 from gpushare.model.pod import read_pod
@@ -73,6 +74,12 @@ def test_the_cause_is_that_of_the_node_that_comes_nearest():
         ("no-devices", 1),
     ]
     assert answer.cause == "fragmentation"
+
+
+def test_strict_affinity_does_not_hide_the_cause_that_it_stands_for():
+    resource = manifest(ask(4, models=("H100",)))
+    add_affinity(resource, read_pod(resource).request, cluster(), "team", strict=True)
+    assert told(resource, node("a", 16, labels={labels.CARD_MIB: "16384"})).cause == "model"
 
 
 def test_a_rule_that_only_the_scheduler_knows_is_given_in_its_words():
