@@ -108,6 +108,7 @@ data:
       imagePullPolicy: IfNotPresent
       imagePullSecrets: []
       runtimeClassName: nvidia
+      strictAffinity: false
       tolerations:
       - effect: NoSchedule
         key: nvidia.com/gpu
@@ -376,7 +377,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     app.kubernetes.io/managed-by: Helm
 rules:
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
@@ -694,7 +696,7 @@ spec:
         app.kubernetes.io/name: gpushare
         app.kubernetes.io/component: scheduler
       annotations:
-        checksum/config: 2f66dbbbb6e9300d7fcdeb4c052e8ad71b4d1e68fd7fb67a05c420a5debdf1f8
+        checksum/config: 3e87d86d478f7cba8b4e11ba88cdde97626027281965f5dbbf2238f92bb6c7b2
     spec:
       serviceAccountName: gpushare-scheduler
       priorityClassName: "system-cluster-critical"

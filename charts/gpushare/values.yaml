@@ -25,6 +25,9 @@ admission:
   imagePullSecrets: []
   # -- Also read requests written for HAMi, Volcano vGPU, Aliyun gpushare and KAI.
   translate: false
+  # -- Keep pods off running nodes of the wrong kind by node affinity too, which Cluster Autoscaler
+  # needs to choose between unlike groups. See docs/integrations.md.
+  strictAffinity: false
   hideGpus:
     # -- Hide all GPUs from pods that ask for none. This webhook fails open.
     enabled: false

@@ -1,6 +1,7 @@
 """Carries out preemption plans, and holds the freed room for the pod that it was freed for."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +17,7 @@ from gpushare.placement.preemption import DisruptionBudget, Preemption, plan_pre
 from gpushare.placement.refusal import Refusal
 from gpushare.scheduler.booking import HOLD_SECONDS, Bookings
 from gpushare.scheduler.memo import Memo, likeness
+from gpushare.scheduler.touching import touch
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +87,7 @@ class Preemptor:
             await asyncio.gather(*(self._evict(victim) for victim in victims))
         except ApiError as error:
             log.warning("no room was made for %s/%s: %s", pod.namespace, pod.name, error)
-            self._give_up(pod, plan)
+            await self._give_up(pod, plan)
             return None
         message = f"Preempted by pod {pod.uid} on node {plan.node}"
         for victim in victims:
@@ -108,16 +110,22 @@ class Preemptor:
             for uid, plan in list(self._under_way.items()):
                 held = self._ledger.reservation(uid)
                 if held is None:
-                    del self._under_way[uid], self._give_up_at[uid]
+                    self._under_way.pop(uid, None)
+                    self._give_up_at.pop(uid, None)
+                elif self._under_way.get(uid) is not plan:
+                    continue
                 elif now > self._give_up_at[uid] or self._is_lost(plan.node):
-                    self._give_up(held.pod, plan)
+                    await self._give_up(held.pod, plan)
                 elif any(victim.terminating for victim in self._remaining(plan)):
                     self._bookings.hold(held.pod, held.node, held.grant)
 
-    def _give_up(self, pod: PodFacts, plan: Preemption) -> None:
+    async def _give_up(self, pod: PodFacts, plan: Preemption) -> None:
         self._shunned[plan.node] = time.monotonic() + _SHUN_SECONDS
         self.forget(pod)
         self._bookings.release_hold(pod.uid)
+        # Nothing else would make its scheduler ask again.
+        with contextlib.suppress(ApiError):
+            await touch(self._api, pod.namespace, pod.name)
 
     def _is_lost(self, name: str) -> bool:
         """Its victims will stay terminating."""

@@ -13,6 +13,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from gpushare.admission.affinity import outdated_affinity
 from gpushare.kube.client import ApiError, Client
 from gpushare.kube.events import Recorder, pod_reference
 from gpushare.kube.feed import Feed
@@ -51,6 +52,7 @@ class Waiting:
         self._ledger = feed.ledger
         self._refused: dict[str, _Refused] = {}
         self._explained: dict[str, str | None] = {}
+        self._outdated: set[str] = set()
         self._last_nodes: Sequence[str] = ()
 
     def refuse(self, pod: PodFacts, refusals: Mapping[str, Refusal]) -> None:
@@ -139,6 +141,16 @@ class Waiting:
             chosen = random.sample(list(silent), min(len(silent), _PODS_A_ROUND))
             for uid in chosen if self._leadership.leading else ():
                 await self._explain(waiting[uid])
+            await self._report_outdated_affinity(waiting)
+
+    async def _report_outdated_affinity(self, waiting: Mapping[str, PodFacts]) -> None:
+        self._outdated &= waiting.keys()
+        for pod in waiting.values() if self._leadership.leading else ():
+            if pod.uid not in self._outdated and (why := outdated_affinity(self._ledger, pod)):
+                self._outdated.add(pod.uid)
+                self._explained[pod.uid] = "pool"
+                about = pod_reference(pod.namespace, pod.name, pod.uid)
+                await self._events.record(about, "PoolsChanged", why)
 
     async def _explain(self, pod: PodFacts) -> None:
         choice = choose(self._ledger, pod, list(self._ledger.nodes))

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from gpushare.model.names import POOLS_DIGEST
 from tests.cluster.grants import History, booked, gpus_of, grant_of, offered, overbooked
 from tests.cluster.harness import Namespace, wait_for
 from tests.cluster.many_nodes import GI, ManyNodes, node, pod
@@ -173,6 +174,12 @@ def test_pools_keep_others_out_and_members_in_their_union(fleet, make_team):
 
     fleet.api.delete("GPUPool", "z")
     assert node_of(stranded.wait_placed("lost", timeout=60)) == "c"
+
+
+def test_a_pod_whose_affinity_names_outdated_pools_is_told_so(fleet, team):
+    fleet.create_all([node("a", 16)])
+    stale = pod("stale", 1, labels={POOLS_DIGEST: "earlier"}, nodeSelector={"rack": "gone"})
+    assert "create it again" in team.wait_event(team.create(stale), "PoolsChanged")["message"]
 
 
 def test_preemption_frees_one_gpu_though_the_nodes_total_fits_and_holds_it(fleet, team):
