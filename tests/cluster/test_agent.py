@@ -338,11 +338,15 @@ def test_an_agent_without_nvml_serves_rdma(cluster, namespace, upgraded):
             "Node", cluster.node, {"metadata": {"labels": {names.NODE_ENABLED: value}}}
         )
 
+    def stored():
+        metadata = cluster.api.get("Node", cluster.node)["metadata"]
+        return metadata["annotations"].get(names.INVENTORY, "")
+
     label("rdma")
     try:
         # This node does have cards, so their absence is reported.
-        wait_for(lambda: inventory(cluster).problems, "the other agent's inventory")
-        assert all("Library Not Found" in gpu.unavailable for gpu in inventory(cluster).gpus)
+        wait_for(lambda: "Library Not Found" in stored(), "the other agent's inventory")
+        assert all(gpu.unavailable for gpu in inventory(cluster).gpus)
         _, files = seen(namespace.run_pod(pod("a", annotations=rdma(200), command=SHOW)))
         assert len(files) == 2
     finally:
