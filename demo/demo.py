@@ -118,7 +118,6 @@ def share_a_gpu(cluster):
     beats = team.logs("train").count("working")
     wait_for(lambda: team.logs("train").count("working") > beats, "train to carry on")
     expect(cards[0] == cards[1], f"both are on {cards[0][0]}, and train carries on")
-    return team
 
 
 def wait_for_quota(cluster):
@@ -143,8 +142,9 @@ def wait_for_quota(cluster):
     )
 
 
-def explain_refusals(team):
+def explain_refusals(cluster):
     scene("Every refusal explains itself")
+    team = cluster.create_namespace("careless")
     team.create(pod("huge", "20Gi", restricted=True))
     message = team.wait_event("huge", "FailedScheduling")["message"]
     quote(message)
@@ -153,6 +153,7 @@ def explain_refusals(team):
     refused = team.kubectl("apply", "-f-", stdin=manifest, check=False)
     quote(refused.stderr)
     expect(refused.returncode == 1, "gpu-memory: lots is refused at kubectl apply")
+    team.remove()
 
 
 def main():
@@ -160,16 +161,16 @@ def main():
     host.prepare()
     with tempfile.TemporaryDirectory(prefix="gpushare-demo-") as folder:
         gpushare = install_wheel(Path(folder))
-        scene("Start a real Kubernetes with two simulated 16Gi GPUs, and helm install the chart")
+        scene("Start a real Kubernetes with two simulated GPUs, and install the chart")
         run(gpushare, "sandbox", "up", "--gpus", "2x16Gi", "--nics", "2x200", cwd=folder)
         try:
             cluster = Cluster(sandbox.attach().namespaces)
             limit_a_local_command(cluster, gpushare)
             outage(cluster)
             crowd(cluster)
-            team = share_a_gpu(cluster)
+            explain_refusals(cluster)
+            share_a_gpu(cluster)
             wait_for_quota(cluster)
-            explain_refusals(team)
             scene("Who holds what")
             run(gpushare, "sandbox", "exec", "--", gpushare, "status")
             cluster.api.close()
