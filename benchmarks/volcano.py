@@ -1,6 +1,6 @@
 """Predicate calls a second with 30 pods on the node, against a handler that only decodes the body.
 
-    python -m benchmarks.volcano [--calls 1600] [--rounds 5]
+    python -m benchmarks.volcano [--calls 320] [--rounds 21]
 
 One process serves both handlers on a Unix socket, and is called 16 at a time, as Volcano calls.
 """
@@ -108,8 +108,8 @@ async def rate(socket: Path, path: str, bodies: list[bytes], calls: int) -> floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--calls", type=int, default=1600)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--calls", type=int, default=320)
+    parser.add_argument("--rounds", type=int, default=21)
     args = parser.parse_args()
     print(f"{'the node':36}{'body':>8}{'decode/s':>10}{'predicate/s':>13}{'ratio':>7}")
     for name, case in CASES.items():

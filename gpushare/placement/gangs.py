@@ -42,6 +42,13 @@ def grant_refusal(ledger: QueueLedger, pod: PodFacts, node: str, grant: Grant) -
         return over or room_refusal(state, grant, ledger.settings)
 
 
+def refusal_alone(ledger: QueueLedger, pod: PodFacts, node: str) -> Refusal | None:
+    """Whether the pod fits, without the cost of choosing its GPUs."""
+    with ledger.without(pod.uid):
+        question = question_in_queue(ledger, ledger.queues, pod)
+        return None if question.fits(node) else question.refusal(node)
+
+
 def plan_in_queue(
     ledger: QueueLedger, pod: PodFacts, node: str, wanted: Grant | None = None
 ) -> Grant | Refusal:

@@ -4,7 +4,7 @@ It books nothing. What it remembers is never seen by kube-scheduler's pods, and 
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from gpushare.placement.gangs import (
     counting_unbound,
     plan_in_queue,
     plan_together,
+    refusal_alone,
 )
 from gpushare.placement.queues import QueueLedger, question_in_queue
 from gpushare.placement.refusal import Cause, Refusal
@@ -57,7 +58,7 @@ class Planner:
             # It is pending again, so its gang was rolled back or its bind was refused.
             del self._ready[job]
         elsewhere = self._elsewhere(pod, job, view)
-        with charged_elsewhere(self._ledger, elsewhere):
+        with charged_elsewhere(self._ledger, elsewhere) if elsewhere else nullcontext():
             if view.short:
                 # Only preempt and reclaim ask this, and on 1.7 any refusal stops them.
                 refusal = self.refusal_after(pod, view, view.running)
@@ -105,6 +106,11 @@ class Planner:
         """The last word before Volcano binds, and the only one that sees all of a gang's nodes."""
         if not gang.complete:
             return None
+        for pod, node in gang.placed:
+            if node not in self._plans:
+                alone = plan_in_queue(self._ledger, pod, node)
+                if isinstance(alone, Grant):
+                    self._plans[node] = _Remembered({pod.uid: (pod, alone)}, now + PLAN_SECONDS)
         members: _Members = {}
         refusal = None
         uids = {pod.uid for pod, _ in gang.placed}
@@ -149,6 +155,10 @@ class Planner:
 
     def _plan(self, pod: PodFacts, view: NodeView, now: float) -> Refusal | None:
         pods = [*self._unbooked(view.placed, view.name), pod]
+        if len(pods) == 1 and not view.pipelined:
+            # Most calls are these. A pod that is alone needs no plan until it has a node.
+            self._plans.pop(view.name, None)
+            return refusal_alone(self._ledger, pod, view.name)
         layout = plan_together(self._ledger, view.name, pods, self._layout(view.name))
         if isinstance(layout, Refusal):
             return layout
@@ -200,6 +210,8 @@ class Planner:
 
     def _unbooked(self, pods: Sequence[PodFacts], node: str) -> list[PodFacts]:
         """Those that the ledger does not count on the node yet, the ones with a plan first."""
+        if not pods:
+            return []
         state, plan = self._ledger.nodes.get(node), self._plans.get(node)
         found = [pod for pod in pods if not (state and pod.uid in state.pods)]
         return sorted(found, key=lambda pod: not (plan and pod.uid in plan.members))
