@@ -21,7 +21,7 @@ kube-scheduler.yaml: |
   clientConnection: {qps: 500, burst: 1000}
   # Packing is only as good as the nodes that it is shown.
   percentageOfNodesToScore: 100
-  podMaxBackoffSeconds: 2
+  podMaxBackoffSeconds: 4
   profiles:
     - schedulerName: gpushare-scheduler
       plugins:

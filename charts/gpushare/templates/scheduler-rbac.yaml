@@ -30,8 +30,7 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [get, list, watch]
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status], verbs: [patch, update]}
-  # gpushare: it wakes and preempts pods, reads policy, and publishes its certificates.
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  # gpushare: it preempts pods, reads policy, and publishes its certificates.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas, gpupools], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas/status], verbs: [patch]}
