@@ -33,7 +33,7 @@ webhooks:
         expression: |-
           {{ include "gpushare.cel.annotations" "object" }}.exists(k, {{ include "gpushare.cel.isOurs" "k" }}) ||
           object.?spec.?tasks.orValue([]).exists(task, task.?template.?spec.hasValue() && (
-            {{- include "gpushare.cel.concernsUs" "task.template" | nindent 12 }}))
+            {{- include "gpushare.cel.asks" (list . "task.template") | nindent 12 }}))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
