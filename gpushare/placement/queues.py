@@ -42,6 +42,8 @@ class QueueBook:
         self._held: dict[str, tuple[PodFacts, str, Usage]] = {}
         self._members: dict[_GroupKey, set[str]] = {}
         self._use: dict[str, Usage] = {}
+        # By the UID of a bound pod, which may outlive its group and be counted again after a trial.
+        self._last_queue: dict[str, str] = {}
 
     def set_queue(self, queue: Queue) -> None:
         self._queues[queue.name] = queue
@@ -68,6 +70,8 @@ class QueueBook:
         if held := self._held.pop(pod.uid, None):
             counted, queue, usage = held
             self._charge(queue, usage, -1)
+            if counted.node:
+                self._last_queue[pod.uid] = queue
             key = counted.namespace, counted.group or ""
             self._members[key].remove(pod.uid)
             if not self._members[key]:
@@ -83,7 +87,12 @@ class QueueBook:
 
     def queue_of(self, pod: PodFacts) -> str:
         group = self.group_of(pod)
-        return group.queue if group else pod.queue or DEFAULT_QUEUE
+        if group:
+            return group.queue
+        return self._last_queue.get(pod.uid) or pod.queue or DEFAULT_QUEUE
+
+    def forget_pod(self, uid: str) -> None:
+        self._last_queue.pop(uid, None)
 
     def holders(self, name: str) -> list[PodFacts]:
         """The pods that count against that queue."""
@@ -159,6 +168,10 @@ class QueueLedger(Ledger):
         super().__init__(settings)
         self.queues = QueueBook()
         self.usage = _UsageWithQueues(self.quotas, self.namespaces, self.queues)
+
+    def remove_pod(self, uid: str) -> None:
+        super().remove_pod(uid)
+        self.queues.forget_pod(uid)
 
 
 def question_in_queue(ledger: Ledger, queues: QueueBook, pod: PodFacts) -> Question:

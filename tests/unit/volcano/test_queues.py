@@ -6,7 +6,7 @@ import pytest
 from gpushare.model.grant import Grant
 from gpushare.model.pod import read_pod
 from gpushare.model.queue import PodGroup, Queue, read_pod_group, read_queue
-from gpushare.placement.queues import QueueBook, queue_refusal
+from gpushare.placement.queues import QueueBook, QueueLedger, queue_refusal
 from tests.unit.placement import builders
 from tests.unit.placement.builders import ask, node
 from tests.unit.volcano import forms
@@ -126,3 +126,14 @@ def test_a_wait_is_explained_by_the_queue_only_when_it_is_the_cause():
     assert why(small) == 'queue "q": 0Gi of 10Gi in use, this gang needs 12Gi'
     book.set_queue(read_queue({"metadata": {"name": "q"}, "status": {"state": "Closed"}}))
     assert why(small) == 'queue "q" is Closed'
+
+
+def test_a_pod_that_outlives_its_group_stays_in_its_queue_through_a_trial():
+    ledger = QueueLedger()
+    ledger.queues.set_group(PodGroup("team", "g", "q"))
+    pod = builders.running("a/0", 4, scheduler="volcano", group="g")
+    ledger.set_pod(pod)
+    ledger.queues.remove_group("team", "g")
+    with ledger.trial(remove=[pod.uid]):
+        assert ledger.queues.use("q").pods == 0
+    assert (ledger.queues.use("q").pods, ledger.queues.use("default").pods) == (1, 0)
