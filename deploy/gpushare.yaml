@@ -133,7 +133,7 @@ data:
     clientConnection: {qps: 500, burst: 1000}
     # Packing is only as good as the nodes that it is shown.
     percentageOfNodesToScore: 100
-    podMaxBackoffSeconds: 2
+    podMaxBackoffSeconds: 4
     profiles:
       - schedulerName: gpushare-scheduler
         plugins:
@@ -410,8 +410,7 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [get, list, watch]
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaims/status], verbs: [patch, update]}
-  # gpushare: it wakes and preempts pods, reads policy, and publishes its certificates.
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  # gpushare: it preempts pods, reads policy, and publishes its certificates.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas, gpupools], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas/status], verbs: [patch]}
@@ -696,7 +695,7 @@ spec:
         app.kubernetes.io/name: gpushare
         app.kubernetes.io/component: scheduler
       annotations:
-        checksum/config: 3e87d86d478f7cba8b4e11ba88cdde97626027281965f5dbbf2238f92bb6c7b2
+        checksum/config: 3d33d278ad378246f8ed1aa62e231cc3fe4aa23d830e28743a463f5c5a7c431b
     spec:
       serviceAccountName: gpushare-scheduler
       priorityClassName: "system-cluster-critical"
@@ -1086,7 +1085,8 @@ spec:
             e.?valueFrom.?fieldRef.?fieldPath.orValue('') ==
               "metadata.annotations['devices.grant.gpushare.io/" + c.name + "']") == [true] ||
           c.?resources.?limits.orValue({}).exists(k,
-            k.startsWith('nvidia.com/') && c.resources.limits[k] != '0'))
+            k.matches('^(nvidia[.]com/(gpu|mig-).*|volcano[.]sh/v?gpu-.*|aliyun[.]com/gpu-mem)$') &&
+            c.resources.limits[k] != '0'))
       message: >-
         another webhook added a container or changed NVIDIA_VISIBLE_DEVICES after gpushare's last
         run, so a container could see GPUs that it was not granted
@@ -1116,7 +1116,9 @@ spec:
         variables.after == variables.before ? [] : (
           variables.before.filter(k, !(k in variables.after)) +
           variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k])
-        ).filter(k, k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && k != 'gpushare.io/retry')
+        ).filter(k, (k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && k != 'gpushare.io/retry') ||
+          (k in ['scheduling.k8s.io/group-name', 'scheduling.volcano.sh/queue-name'] &&
+            'gpushare.io/grant' in variables.before))
   validations:
     - expression: size(variables.changed) == 0
       messageExpression: >-

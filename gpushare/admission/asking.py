@@ -11,7 +11,14 @@ from gpushare.admission.annotations import (
 )
 from gpushare.admission.findings import Findings, Json
 from gpushare.admission.limits import read_limits
-from gpushare.admission.pods import Container, user_containers
+from gpushare.admission.pods import (
+    DEFAULT_CONTAINER,
+    Container,
+    annotation_path,
+    annotations_of,
+    user_containers,
+)
+from gpushare.admission.visibility import FOREIGN_GPU
 from gpushare.model import names
 from gpushare.model.request import ContainerRequest, Request
 from gpushare.model.sizes import Share, format_bandwidth, format_size
@@ -52,6 +59,37 @@ def read_request(pod: Json, overhead_mib: int, findings: Findings) -> Request | 
     if placement and len(annotations) == 1 and not findings.faults + findings.unknown_containers:
         findings.warn(placement.path, "this has no effect, as the pod asks for no GPU or RDMA")
     return None
+
+
+def refuse_misdirected_keys(pod: Json, findings: Findings) -> None:
+    """A plain key goes to the first container, which is not meant if only another has GPUs.
+
+    Call before translation removes limits. An admitted pod names its default, so passes again.
+    """
+    first, *others = (c for c in user_containers(pod) if c.kind == "app")
+    holders = [container.name for container in others if _has_gpu_limit(container)]
+    if not holders or _has_gpu_limit(first) or annotations_of(pod).get(DEFAULT_CONTAINER):
+        return
+    # Faults in the annotations are reported when the request is read.
+    typed = read_annotations(pod, Findings())
+    for word, given in typed.get(first.name, {}).items():
+        key = f"{names.DOMAIN}/{word}"
+        meant = next((name for name in holders if word not in typed.get(name, {})), None)
+        if meant and given.value and given.path == annotation_path(key):
+            findings.refuse(
+                given.path,
+                f'this would apply to the first container, "{first.name}", but "{meant}" has the '
+                f"GPU limits: write {meant}.{key}, or name the container that it is for in the "
+                f"annotation {DEFAULT_CONTAINER}",
+            )
+
+
+def _has_gpu_limit(container: Container) -> bool:
+    amounts = container.resources("requests") | container.resources("limits")
+    return any(
+        (name == names.GPU_MEMORY or FOREIGN_GPU.fullmatch(name)) and str(amount) != "0"
+        for name, amount in amounts.items()
+    )
 
 
 def _gpus(

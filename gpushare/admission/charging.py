@@ -13,7 +13,7 @@ from gpushare.admission.resources import resources_for
 from gpushare.admission.responses import verdict
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.shapes import POD, check_shape
-from gpushare.admission.visibility import nvidia_resource
+from gpushare.admission.visibility import foreign_gpu_resource
 from gpushare.admission.workloads import group_and_kind
 from gpushare.model import names
 from gpushare.model.request import ContainerRequest
@@ -39,6 +39,10 @@ def review_operator_kind(request: Json, settings: AdmissionSettings, ledger: Led
     return verdict(findings)
 
 
+def is_kueue_job(resource: Json) -> bool:
+    return group_and_kind(resource) == ("batch", "Job") and _has_kueue_label(resource)
+
+
 def warn_if_uncharged(
     resource: Json, settings: AdmissionSettings, capacity: Capacity | None, findings: Findings
 ) -> None:
@@ -55,10 +59,14 @@ def warn_if_uncharged(
                     findings.warn(f"{path}.{container.path}", f"{queue} counts only limits: {mend}")
 
 
+def _has_kueue_label(resource: Json) -> bool:
+    return _KUEUE_LABEL in ((resource.get("metadata") or {}).get("labels") or {})
+
+
 def _queue_of(
     resource: Json, template: Json, settings: AdmissionSettings, capacity: Capacity | None
 ) -> str | None:
-    if _KUEUE_LABEL in ((resource.get("metadata") or {}).get("labels") or {}):
+    if _has_kueue_label(resource):
         return "Kueue"
     # An operator may be set to use Volcano for everything, which its objects do not show.
     named = template["spec"].get("schedulerName") == names.VOLCANO_SCHEDULER
@@ -69,7 +77,7 @@ def _mend(container: Container, request: ContainerRequest, mib_each: int) -> str
     wanted = resources_for(request, mib_each)
     wanted.pop(names.GPU_MEMORY_BLOCKS, None)
     present = container.resources("limits").keys() | container.resources("requests").keys()
-    foreign = nvidia_resource(container) if request.gpu_count else None
+    foreign = foreign_gpu_resource(container) if request.gpu_count else None
     if wanted.keys() <= present and not foreign:
         return None
     mend = f"add `limits: {_flow(wanted)}`"

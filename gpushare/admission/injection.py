@@ -4,7 +4,14 @@ import posixpath
 from fractions import Fraction
 
 from gpushare.admission.findings import Findings, Json
-from gpushare.admission.pods import Container, add_missing, set_list, user_containers
+from gpushare.admission.pods import (
+    Container,
+    add_missing,
+    annotations_of,
+    branch,
+    set_list,
+    user_containers,
+)
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.visibility import DEVICE_REQUESTS, NO_GPUS, from_annotation
 from gpushare.model import names
@@ -17,6 +24,10 @@ _VOLUMES: tuple[Json, ...] = (
 )
 _VOLUME_NAMES = (names.HOOK_VOLUME, names.ACCOUNT_VOLUME)
 _HOOK_PATHS = (names.HOOK_DIR, names.ACCOUNT_DIR, names.PRELOAD_FILE)
+# Cluster Autoscaler keeps a node whose pods have local volumes that this does not list.
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+# Always read-only, but the kubelet makes a folder in them for each mount below.
+_FILLED_BY_THE_KUBELET = frozenset({"configMap", "secret", "projected", "downwardAPI"})
 # What the init container needs to start Python.
 _LEAST_MEMORY = "64Mi"
 
@@ -32,6 +43,11 @@ def remove_hook(pod: Json) -> None:
             m for m in mounts if not (m["name"] in _VOLUME_NAMES and m["mountPath"] in _HOOK_PATHS)
         ]
         set_list(container.json, "volumeMounts", kept)
+    listed = _safe_to_evict(pod)
+    if theirs := [name for name in listed if name not in _VOLUME_NAMES]:
+        annotations_of(pod)[_SAFE_TO_EVICT] = ",".join(theirs)
+    elif listed:
+        del annotations_of(pod)[_SAFE_TO_EVICT]
 
 
 def refuse_tampering(container: Container, hooked: bool, findings: Findings) -> None:
@@ -49,7 +65,7 @@ def refuse_tampering(container: Container, hooked: bool, findings: Findings) -> 
                     "this volume holds the GPU memory limit, and only gpushare mounts it",
                 )
     for field, target in targets:
-        path = posixpath.normpath("/" + target.lstrip("/"))
+        path = _absolute(target)
         for reserved in (DEVICE_REQUESTS, *(_HOOK_PATHS if hooked else ())):
             if f"{path}/".startswith(f"{reserved}/"):
                 findings.refuse(
@@ -57,6 +73,26 @@ def refuse_tampering(container: Container, hooked: bool, findings: Findings) -> 
                     f"gpushare needs {reserved} to hold the container to its grant: "
                     "choose another path",
                 )
+
+
+def check_mounts_above_hook(pod: Json, container: Container, findings: Findings) -> None:
+    """The runtime cannot make our mount points inside a read-only volume."""
+    volumes = {volume["name"]: volume for volume in pod["spec"].get("volumes") or ()}
+    for mount in container.json.get("volumeMounts") or ():
+        path, volume = _absolute(mount["mountPath"]), volumes.get(mount["name"], {})
+        below = next((ours for ours in _HOOK_PATHS if ours.startswith(f"{path}/")), None)
+        if below is None or not _is_read_only(mount, volume):
+            continue
+        field = f"{container.path}.volumeMounts[{mount['name']}]"
+        cause = f"gpushare mounts {below} inside this read-only volume, so the container"
+        in_part = mount.get("subPath") or mount.get("subPathExpr")
+        if below == names.PRELOAD_FILE:
+            # A whole /etc may well have this file.
+            findings.warn(field, f"{cause} starts only if the volume has that file")
+        elif in_part or _FILLED_BY_THE_KUBELET.isdisjoint(volume):
+            findings.refuse(
+                field, f"{cause} could not start: mount it further down, such as at {path}/app"
+            )
 
 
 def add_hook(
@@ -67,9 +103,28 @@ def add_hook(
     injector = _injector(spec, hooked, earlier, settings)
     spec["initContainers"] = [injector, *(spec.get("initContainers") or ())]
     add_missing(spec, "volumes", _VOLUMES)
+    evictable = ",".join((*_safe_to_evict(pod), *_VOLUME_NAMES))
+    branch(pod, "metadata", "annotations")[_SAFE_TO_EVICT] = evictable
     add_missing(spec, "imagePullSecrets", settings.image_pull_secrets)
     for container in hooked:
         add_missing(container.json, "volumeMounts", _mounts(container.name))
+
+
+def _safe_to_evict(pod: Json) -> list[str]:
+    listed = annotations_of(pod).get(_SAFE_TO_EVICT)
+    return str(listed).split(",") if listed else []
+
+
+def _absolute(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def _is_read_only(mount: Json, volume: Json) -> bool:
+    return (
+        any(isinstance(part, dict) and part.get("readOnly") for part in (mount, *volume.values()))
+        or "image" in volume
+        or not _FILLED_BY_THE_KUBELET.isdisjoint(volume)
+    )
 
 
 def _mounts(container: str) -> tuple[Json, ...]:

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 import orjson
 
 from gpushare.admission.annotations import default_container, is_written_by_us, typed_keys
-from gpushare.admission.asking import read_request
+from gpushare.admission.asking import read_request, refuse_misdirected_keys
 from gpushare.admission.capacity import Capacity, counted_size, warn_if_it_never_fits
 from gpushare.admission.findings import Findings, Json
-from gpushare.admission.injection import add_hook, refuse_tampering, remove_hook
+from gpushare.admission.injection import (
+    add_hook,
+    check_mounts_above_hook,
+    refuse_tampering,
+    remove_hook,
+)
 from gpushare.admission.pods import (
     DEFAULT_CONTAINER,
     Container,
@@ -49,6 +54,7 @@ def mutate(original: Json, settings: AdmissionSettings, capacity: Capacity | Non
         return Mutation(pod, None, findings)
 
     # 1. Read what was typed, for gpushare or for another tool.
+    refuse_misdirected_keys(pod, findings)
     sources = translate(
         pod, Scope(settings.translate, capacity.bare_gpu if capacity else None), findings
     )
@@ -71,6 +77,8 @@ def mutate(original: Json, settings: AdmissionSettings, capacity: Capacity | Non
         refuse_tampering(container, container.name in hooked, findings)
         show_granted_gpus(container, asking.get(container.name), settings, findings)
         _warn_if_privileged(container, findings)
+    for container in hooked.values():
+        check_mounts_above_hook(pod, container, findings)
     if hooked:
         add_hook(pod, list(hooked.values()), injector_of(original) or {}, settings)
 

@@ -4,7 +4,12 @@ from collections.abc import Callable, Mapping
 
 from gpushare.admission.affinity import add_affinity, remove_affinity
 from gpushare.admission.capacity import Capacity
-from gpushare.admission.charging import mutate_queued_job, review_operator_kind
+from gpushare.admission.charging import (
+    is_kueue_job,
+    mutate_queued_job,
+    review_operator_kind,
+    warn_if_uncharged,
+)
 from gpushare.admission.findings import Findings, Json
 from gpushare.admission.mutation import copy_of, mutate
 from gpushare.admission.pods import annotations_of
@@ -69,6 +74,9 @@ def validate_workload(request: Json, settings: AdmissionSettings, ledger: Ledger
         if template and (path, template) not in unchanged:
             capacity = Capacity(ledger, request["namespace"])
             findings.include(mutate(template, settings, capacity).findings, path)
+            # Kueue labels a Job for the default queue only after our mutating webhook's turn.
+            if is_kueue_job(workload) and not findings.faults:
+                warn_if_uncharged(workload, settings, capacity, findings)
     findings.warnings += findings.unknown_containers
     return verdict(findings)
 

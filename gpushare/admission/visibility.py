@@ -3,6 +3,8 @@
 A container's ``env`` beats its image, its ``envFrom`` and the device plugin's answer.
 """
 
+import re
+
 from gpushare.admission.findings import Findings, Json
 from gpushare.admission.pods import Container, set_list, user_containers
 from gpushare.admission.settings import AdmissionSettings
@@ -14,6 +16,8 @@ MEMORY_VARIABLE = "VOLCANO_GPU_ALLOCATED"
 NO_GPUS = {"name": VISIBLE_DEVICES, "value": "void"}
 # NVIDIA's toolkit can be set to read a mount under this folder as a request for that GPU.
 DEVICE_REQUESTS = "/var/run/nvidia-container-devices"
+# Other plugins' GPUs, and not NVIDIA's NICs. The policy gpushare-new-pods has the same pattern.
+FOREIGN_GPU = re.compile("nvidia[.]com/(gpu|mig-).*|volcano[.]sh/v?gpu-.*|aliyun[.]com/gpu-mem")
 
 # Where the agent names the GPUs, the variable is what NVIDIA's own plugin would make it.
 _WHEN_THE_AGENT_HANDS_OVER = {
@@ -34,13 +38,13 @@ def show_granted_gpus(
     findings: Findings,
 ) -> None:
     """For every container of a pod that asks, whether or not it does so itself."""
-    foreign = nvidia_resource(container)
+    foreign = foreign_gpu_resource(container)
     ours = [] if foreign else [NO_GPUS]
     if request and request.gpu_count:
         if foreign:
             findings.refuse(
                 f"{container.path}.resources.limits[{foreign}]",
-                "one container cannot have GPUs from both gpushare and NVIDIA's plugin: remove "
+                "one container cannot have GPUs from both gpushare and another plugin: remove "
                 f"this, and set {names.DOMAIN}/gpu-count for several GPUs",
             )
         memory = from_annotation(MEMORY_VARIABLE, names.MEMORY_PREFIX + container.name)
@@ -51,7 +55,7 @@ def show_granted_gpus(
 def hide_gpus(pod: Json, findings: Findings) -> None:
     """For a pod that asks for none. What another device plugin hands out is left alone."""
     for container in user_containers(pod):
-        if not nvidia_resource(container):
+        if not foreign_gpu_resource(container):
             _set_variables(container, [NO_GPUS], findings)
 
 
@@ -69,10 +73,10 @@ def forget_grant_variables(container: Container) -> None:
     set_list(container.json, "env", [entry for entry in env if not _refers_to_grant(entry)])
 
 
-def nvidia_resource(container: Container) -> str | None:
+def foreign_gpu_resource(container: Container) -> str | None:
     """The resource by which it holds GPUs of another device plugin."""
     limits = container.resources("limits")
-    return next((n for n in limits if n.startswith("nvidia.com/") and str(limits[n]) != "0"), None)
+    return next((n for n in limits if FOREIGN_GPU.fullmatch(n) and str(limits[n]) != "0"), None)
 
 
 def _devices(container: Container, handover: str, findings: Findings) -> Json:

@@ -203,6 +203,29 @@ def test_a_mistake_in_a_quota_or_a_pool_is_refused(shared, kind, spec, explanati
     assert explanation in refusal(shared, policy | {"spec": {"namespaces": ["a"], **spec}})
 
 
+@pytest.mark.parametrize(
+    ("resource", "env"),
+    [
+        ("nvidia.com/mig-1g.5gb", None),
+        ("volcano.sh/vgpu-number", None),
+        ("aliyun.com/gpu-mem", None),
+        ("nvidia.com/hostdev", [NO_GPUS]),
+    ],
+)
+def test_an_rdma_pod_sees_gpus_only_if_another_plugin_gives_it_some(shared, resource, env):
+    manifest = limited(1, resource, annotations=ask(rdma_bandwidth="100G"))
+    assert admitted(shared, manifest)["spec"]["containers"][0].get("env") == env
+
+
+def test_a_config_map_may_be_mounted_above_the_hook(namespace):
+    namespace.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}})
+    mounts = [{"name": "own", "mountPath": "/opt/gpushare", "readOnly": True}]
+    containers = [container(command=REPORT, volumeMounts=mounts)]
+    volumes = [{"name": "own", "configMap": {"name": "own"}}]
+    made = namespace.create(pod("p", "1Gi", containers=containers, volumes=volumes))
+    assert namespace.logs(namespace.wait_succeeded(made)).split()[1:] == ["1024", "hooked"]
+
+
 def test_a_pod_passes_a_limit_range_a_resource_quota_and_the_restricted_level(make_namespace):
     strict = make_namespace({"pod-security.kubernetes.io/enforce": "restricted"})
     usual = {"cpu": "500m", "memory": "256Mi"}
@@ -235,6 +258,10 @@ def test_containers_and_requests_of_other_webhooks_are_served_or_refused(namespa
             return [{"op": "add", "path": "/spec/nodeName", "value": "sandbox"}]
         if wish == "devices":
             return [{"op": "add", "path": "/spec/containers/0/env", "value": []}]
+        if wish == "nic":
+            nic = {"nvidia.com/hostdev": "1"}
+            with_nic = container(resources={"limits": nic, "requests": nic})
+            return [{"op": "replace", "path": "/spec/containers/0", "value": with_nic}]
         if wish == "proxy" and "proxy" not in present:
             return [{"op": "add", "path": "/spec/containers/0", "value": container("proxy")}]
         return []
@@ -247,6 +274,7 @@ def test_containers_and_requests_of_other_webhooks_are_served_or_refused(namespa
         assert "did not see the request" in unseen
         assert "would get no grant" in refusal(namespace, wishing("node", "4Gi"))
         assert "could see GPUs" in refusal(namespace, wishing("devices", "4Gi"))
+        assert "could see GPUs" in refusal(namespace, wishing("nic", "4Gi"))
         proxied = admitted(namespace, wishing("proxy", "4Gi"))
         assert sizes(proxied) == {"main": 4096}
         assert proxied["spec"]["containers"][0]["env"] == [NO_GPUS]
@@ -283,6 +311,17 @@ def waiting(shared):
 def test_a_request_or_a_grant_cannot_be_edited(waiting, target, key):
     with pytest.raises(ApiError, match="cannot be changed"):
         waiting.api.patch("Pod", target, {"metadata": {"annotations": {key: "1"}}}, waiting.name)
+
+
+def test_a_pod_cannot_change_its_queue_once_it_has_a_grant(waiting, namespace):
+    namespace.wait_placed(namespace.create(pod("granted", "1Gi")))
+    for key in ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/queue-name"):
+        change = {"metadata": {"annotations": {key: "other"}}}
+        for target in ("asks", "plain"):
+            waiting.api.patch("Pod", target, change, waiting.name)
+        for target in ("granted", "granted/status"):
+            with pytest.raises(ApiError, match=f"{key}.*cannot be changed"):
+                namespace.api.patch("Pod", target, change, namespace.name)
 
 
 def test_the_request_and_the_hooks_installer_stay_while_the_rest_may_change(waiting):

@@ -74,7 +74,8 @@ spec:
             e.?valueFrom.?fieldRef.?fieldPath.orValue('') ==
               "metadata.annotations['devices.grant.gpushare.io/" + c.name + "']") == [true] ||
           c.?resources.?limits.orValue({}).exists(k,
-            k.startsWith('nvidia.com/') && c.resources.limits[k] != '0'))
+            k.matches('^(nvidia[.]com/(gpu|mig-).*|volcano[.]sh/v?gpu-.*|aliyun[.]com/gpu-mem)$') &&
+            c.resources.limits[k] != '0'))
       message: >-
         another webhook added a container or changed NVIDIA_VISIBLE_DEVICES after gpushare's last
         run, so a container could see GPUs that it was not granted
@@ -96,7 +97,9 @@ spec:
         variables.after == variables.before ? [] : (
           variables.before.filter(k, !(k in variables.after)) +
           variables.after.filter(k, !(k in variables.before) || variables.before[k] != variables.after[k])
-        ).filter(k, {{ include "gpushare.cel.isOurs" "k" }} && k != 'gpushare.io/retry')
+        ).filter(k, ({{ include "gpushare.cel.isOurs" "k" }} && k != 'gpushare.io/retry') ||
+          (k in ['scheduling.k8s.io/group-name', 'scheduling.volcano.sh/queue-name'] &&
+            'gpushare.io/grant' in variables.before))
   validations:
     - expression: size(variables.changed) == 0
       messageExpression: >-

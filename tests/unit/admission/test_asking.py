@@ -82,7 +82,7 @@ def test_a_request_is_read_from_annotations_and_limits(annotations, limits, expe
         (
             ask(gpu_memory="4Gi"),
             {"nvidia.com/mig-1g.5gb": "1"},
-            "both gpushare and NVIDIA's plugin",
+            "both gpushare and another plugin",
         ),
     ],
 )

@@ -234,3 +234,48 @@ def test_the_init_container_keeps_what_admission_plugins_insist_on():
     injector["securityContext"]["runAsUser"] = 1000680000
     injector["resources"] = {"limits": {"nvidia.com/gpu": "0"}}
     assert not review(first.object).changed
+
+
+@pytest.mark.parametrize(("own", "kept"), [(None, ""), ("cache,logs", "cache,logs,")])
+def test_our_volumes_do_not_keep_cluster_autoscaler_from_removing_a_node(own, kept):
+    key = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+    admitted = review(pod(FOUR_GI | ({key: own} if own else {}))).object
+    assert admitted["metadata"]["annotations"][key] == f"{kept}gpushare-hook,gpushare-account"
+    assert not review(admitted).changed
+    admitted["metadata"]["annotations"] |= ask(gpu_memory="100%")
+    assert review(admitted).object["metadata"]["annotations"].get(key) == own
+
+
+def with_volume(path, source, asked=FOUR_GI, **mount):
+    mounts = [{"name": "own", "mountPath": path, **mount}]
+    return review(pod(asked, container(volumeMounts=mounts), volumes=[{"name": "own", **source}]))
+
+
+@pytest.mark.parametrize("path", ["/opt", "/opt/", "/opt/gpushare"])
+@pytest.mark.parametrize(
+    ("source", "mount"),
+    [
+        ({"hostPath": {"path": "/opt"}}, {"readOnly": True}),
+        ({"persistentVolumeClaim": {"claimName": "c", "readOnly": True}}, {}),
+        ({"image": {"reference": "model"}}, {}),
+        ({"configMap": {"name": "c"}}, {"subPath": "part"}),
+    ],
+)
+def test_a_read_only_volume_above_the_hook_is_refused(path, source, mount):
+    cause = "volumeMounts[own]: gpushare mounts /opt/gpushare/hook inside this read-only volume"
+    assert cause in with_volume(path, source, **mount).refusal
+    assert with_volume(path, source, ask(gpu_count="1"), **mount).refusal is None
+
+
+@pytest.mark.parametrize(
+    ("path", "kind", "warnings"),
+    [
+        ("/", "hostPath", 0),
+        ("/opt/app", "hostPath", 0),
+        ("/opt", "configMap", 0),
+        ("/etc", "hostPath", 1),
+    ],
+)
+def test_a_read_only_volume_that_can_work_is_admitted(path, kind, warnings):
+    outcome = with_volume(path, {kind: {}}, readOnly=True)
+    assert (outcome.refusal, len(outcome.warnings)) == (None, warnings)

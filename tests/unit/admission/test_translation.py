@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from gpushare.admission import dialects
+from gpushare.admission.visibility import FOREIGN_GPU
 from gpushare.cli.main import main
 from gpushare.model import names
 from gpushare.model.node import NamespaceFacts
@@ -81,7 +82,7 @@ def test_beside_a_request_nvidias_resource_is_the_count(limits, annotations, exp
 
 
 def test_a_pod_never_needs_two_plugins_for_the_gpus_of_one_node():
-    both = pod(ask(gpu_memory="4Gi"), container(), container("other", {GPU: "1"}))
+    both = pod(ask("main", gpu_memory="4Gi"), container(), container("other", {GPU: "1"}))
     assert asked(review(both)) == {"main": (1, 4096), "other": (1, "100%")}
 
 
@@ -197,3 +198,72 @@ def test_check_finds_the_request_in_each_example_workload(capsys):
         3072,
         12288,
     ]
+
+
+@pytest.mark.parametrize(
+    ("plain", "limits", "expected"),
+    [
+        (ask(gpu_memory="4Gi"), {GPU: "2"}, (2, 4096)),
+        (ask(gpu_count="2"), {names.GPU_MEMORY: "8Gi"}, (2, 4096)),
+        (ask(gpu_model="T4"), {HAMI: "3000"}, (1, 3000)),
+        (ask(rdma_bandwidth="100G"), {names.GPU_MEMORY: "8Gi"}, (1, 8192)),
+    ],
+)
+def test_a_plain_key_is_refused_when_only_a_later_container_has_gpus(plain, limits, expected):
+    def sent(annotations):
+        return review(pod(annotations, container("proxy"), container("model", limits)))
+
+    ((key, value),) = plain.items()
+    assert f'"proxy", but "model" has the GPU limits: write model.{key}' in sent(plain).refusal
+    default = {"kubectl.kubernetes.io/default-container": "model"}
+    for mended in (sent({f"model.{key}": value}), sent(plain | default)):
+        assert asked(mended) == {"model": expected}
+        again = review(mended.object)
+        assert (again.refusal, again.changed) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "first", "later", "expected"),
+    [
+        ({}, {GPU: "2"}, {GPU: "1"}, {"main": (2, 4096), "side": (1, "100%")}),
+        ({}, {}, {GPU: "0"}, {"main": (1, 4096)}),
+        (ask("side", gpu_memory="1Gi"), {}, {GPU: "2"}, {"main": (1, 4096), "side": (2, 1024)}),
+    ],
+)
+def test_a_plain_key_that_leaves_no_doubt_is_the_first_containers(
+    annotations, first, later, expected
+):
+    containers = container(limits=first), container("side", later)
+    assert asked(review(pod(ask(gpu_memory="4Gi") | annotations, *containers))) == expected
+
+
+@pytest.mark.parametrize("nic", ["nvidia.com/hostdev", "nvidia.com/mlnxnics"])
+def test_a_nic_of_nvidias_is_no_gpu(nic):
+    holders = container(limits={nic: "1"}), container("side", {nic: "1"})
+    outcome = review(pod(ask(gpu_memory="4Gi"), *holders))
+    assert (asked(outcome), outcome.limits()[nic]) == ({"main": (1, 4096)}, "1")
+    assert outcome.variable("side") == "void"
+    assert review(limited({nic: "1"}), "/mutate/hide-gpus").variable() == "void"
+
+
+@pytest.mark.parametrize("resource", [*dialects.RESOURCES, "nvidia.com/mig-1g.5gb"])
+def test_a_container_keeps_the_gpu_of_another_plugin(resource):
+    assert not review(limited({resource: "1"}), "/mutate/hide-gpus").changed
+    assert review(limited({resource: "0"}), "/mutate/hide-gpus").variable() == "void"
+    assert "env" not in review(limited({resource: "1"}, ask(rdma_bandwidth="100G"))).container()
+
+
+def test_the_policy_exempts_the_same_resources_as_the_webhook():
+    policies = (ROOT / "charts/gpushare/templates/admission-policies.yaml").read_text()
+    assert f"k.matches('^({FOREIGN_GPU.pattern})$')" in policies
+
+
+def test_a_job_that_kueue_labelled_after_our_turn_draws_the_yaml_to_paste():
+    job = workload("Job", pod(ask(gpu_memory="4Gi")))
+    assert review(job, "/validate/workloads", volcano=True).warnings == []
+    job["metadata"]["labels"] = KUEUE
+    assert review(job, "/validate/workloads").warnings == [
+        "spec.template.spec.containers[main]: Kueue counts only limits: "
+        'add `limits: {gpushare.io/gpu-memory: "4Gi"}`'
+    ]
+    assert review(review(job, "/mutate/queued-jobs").object, "/validate/workloads").warnings == []
