@@ -18,7 +18,7 @@ class Health:
     def inherit(self, uuid: str, reason: str | None, now: float) -> None:
         """An XID is reported once, so a restart must not forget what the last agent heard."""
         if reason and reason.startswith(_XID):
-            self._last_xid.setdefault(uuid, (reason, now))
+            self._last_xid.setdefault(uuid, (reason.partition(";")[0], now))
 
     def judge(self, reading: Reading, now: float) -> str | None:
         """Why the card is unavailable."""
@@ -27,7 +27,9 @@ class Health:
             if xid not in APPLICATION_XIDS:
                 self._last_xid[uuid] = f"{_XID} {xid}", now
         if reading.fault:
-            return reading.fault
+            # The XID comes first, where the next agent looks for it.
+            last = self._last_xid.get(uuid)
+            return f"{last[0]}; {reading.fault}" if last else reading.fault
         if uuid in self._last_xid:
             reason, heard = self._last_xid[uuid]
             quiet = QUIET_SECONDS_UNCONFIRMED if reading.needs_recovery is None else QUIET_SECONDS

@@ -9,13 +9,13 @@ from gpushare.agent.accounts import Accounts
 from gpushare.agent.cards import Survey
 from gpushare.agent.nvml import Nvml
 from gpushare.agent.processes import Processes
-from gpushare.agent.rivals import DRIVER_UPGRADE, withhold
+from gpushare.agent.rivals import withhold
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import NodeState
 from gpushare.agent.stock import Findings, Stock
 from gpushare.agent.surveyor import NO_ANSWER, Surveyor
 from gpushare.agent.usage import SteadyOutside, attribute
-from gpushare.model.inventory import Inventory
+from gpushare.model.inventory import DRIVER_UPGRADE, Inventory
 
 GPU_INTERVAL = 1.0
 NIC_INTERVAL = 3.0
@@ -55,6 +55,8 @@ class Monitor:
 
     def inherit(self, stored: Inventory) -> None:
         self._stock.inherit(stored, time.monotonic())
+        # It stands until this agent has attributed the cards' use itself.
+        self._outside_mib = {gpu.uuid: gpu.outside_mib for gpu in stored.gpus} | self._outside_mib
         self.take_stock()
 
     async def look(self) -> None:

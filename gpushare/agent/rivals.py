@@ -5,11 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpushare.model.inventory import Inventory
+from gpushare.model.inventory import WITHHELD, Inventory
 from gpushare.model.pod import containers_in_order
 from gpushare.model.quantity import parse_quantity
-
-DRIVER_UPGRADE = "the GPU Operator is upgrading the driver"
 
 # Not MIG's resources: a card in that mode is never offered.
 _GPU_RESOURCE = re.compile(r"nvidia\.com/gpu.*|volcano\.sh/v?gpu-.*|aliyun\.com/gpu-mem")
@@ -56,7 +54,7 @@ def why_withheld(advertised: Collection[str], holders: Mapping[str, Collection[s
     ]
 
     def first(kind: re.Pattern[str]) -> str | None:
-        return next((f"withheld: {why}" for name, why in reasons if kind.fullmatch(name)), None)
+        return next((WITHHELD + why for name, why in reasons if kind.fullmatch(name)), None)
 
     return Withheld(first(_GPU_RESOURCE), first(_NIC_RESOURCE))
 

@@ -27,6 +27,11 @@ class Tenant:
     leaving: bool = False
     # What an eviction gives it to shut down.
     grace_seconds: int = _LONGEST_SHUTDOWN
+    # Containers that have ended, or that the kubelet is holding back.
+    resting: frozenset[str] = frozenset()
+
+    def may_start(self, container: str) -> bool:
+        return container not in self.running and container not in self.resting
 
     def holds(self, device: str) -> bool:
         return device in self.grant.gpu_use() or device in self.grant.nic_use()
@@ -41,12 +46,14 @@ def read_tenant(pod: Mapping[str, Any]) -> Tenant | None:
         return None
     statuses = [s for key in _STATUS_LISTS for s in (pod.get("status") or {}).get(key) or ()]
     inits = {part.name for part in facts.grant.containers if part.kind == "init"}
-    containers, running, done = {}, set(), set()
+    containers, running, done, resting = {}, set(), set(), set()
     for status in statuses:
         name, state = status["name"], status.get("state") or {}
         for run in (status, (status.get("lastState") or {}).get("terminated") or {}):
             if run.get("containerID"):
                 containers[run["containerID"].rpartition("/")[2]] = name
+        if "terminated" in state or "BackOff" in (state.get("waiting") or {}).get("reason", ""):
+            resting.add(name)
         if "running" in state:
             running.add(name)
         elif name in inits and (state.get("terminated") or {}).get("exitCode") == 0:
@@ -64,6 +71,7 @@ def read_tenant(pod: Mapping[str, Any]) -> Tenant | None:
         facts.terminating and deletion_seconds <= _LONGEST_SHUTDOWN,
         # At 0 the pod would leave the books while it still held its memory.
         min(max(wanted_seconds, 1), _LONGEST_SHUTDOWN),
+        frozenset(resting),
     )
 
 

@@ -44,7 +44,8 @@ def attribute(
     readings: Iterable[Reading], places: Mapping[int, tuple[str, ...]], tenants: Iterable[Tenant]
 ) -> Usage:
     """``places`` has the container IDs around each process that could be looked up."""
-    by_uid = {tenant.uid: tenant for tenant in tenants}
+    # A pod that has only RDMA from us may have its GPUs from another plugin.
+    by_uid = {t.uid: t for t in tenants if any(part.gpus for part in t.grant.containers)}
     owners = {i: (t.uid, name) for t in by_uid.values() for i, name in t.containers.items()}
     grants: dict[str, dict[tuple[str, str], int]] = {}
     for tenant in by_uid.values():
@@ -59,7 +60,7 @@ def attribute(
         uuid = reading.card.gpu.uuid
         granted = grants.pop(uuid, {})
         # A container runs for a moment before its pod's status gives its ID.
-        starting = sum(size for (u, name), size in granted.items() if name not in by_uid[u].running)
+        starting = sum(size for (u, name), size in granted.items() if by_uid[u].may_start(name))
         used: Counter[tuple[str, str]] = Counter()
         outside = strangers = 0
         for pid, size in reading.process_bytes.items():

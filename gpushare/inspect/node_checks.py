@@ -9,6 +9,7 @@ from gpushare.inspect.finding import Finding, Findings, fault, reinstall, warnin
 from gpushare.kube.client import Json
 from gpushare.kube.feed import is_serving
 from gpushare.model import names
+from gpushare.model.inventory import DRIVER_UPGRADE, WITHHELD
 from gpushare.model.node import NodeFacts, read_node
 from gpushare.model.quantity import parse_quantity
 from gpushare.model.sizes import format_size
@@ -22,8 +23,6 @@ _GPU_LABELS = (
 )
 _NVIDIA_RESOURCE = "nvidia.com/gpu"
 # How the agent words two reasons that are no fault of the device.
-_WITHHELD = "withheld: "
-_DRIVER_UPGRADE = "the GPU Operator is upgrading the driver"
 
 
 def opt_in(evidence: Evidence) -> Findings:
@@ -135,9 +134,9 @@ def _device_faults(node: NodeFacts) -> Findings:
 
 
 def _unavailable(device: str, reason: str | None, fix: str) -> Findings:
-    if reason == _DRIVER_UPGRADE:
+    if reason == DRIVER_UPGRADE:
         yield warning(reason, "drain gpushare's pods, which the Operator does not evict")
-    elif reason and reason.startswith(_WITHHELD):
+    elif reason and reason.startswith(WITHHELD):
         yield fault(
             f"devices are {reason}",
             "stop that plugin (GPU Operator: label nvidia.com/gpu.deploy.device-plugin=false; "

@@ -7,6 +7,10 @@ from pydantic import Field, with_config
 
 from gpushare.model.stored import STORED, Format
 
+# Reasons for being unavailable that readers tell apart from ill health. The first is a prefix.
+WITHHELD = "withheld: "
+DRIVER_UPGRADE = "the GPU Operator is upgrading the driver"
+
 _Amount = Annotated[int, Field(ge=0, le=1 << 40)]
 
 

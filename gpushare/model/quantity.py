@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from gpushare.model.errors import InvalidValueError
 
-_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,10})?)([A-Za-z]{0,2})", re.ASCII)
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)([A-Za-z]{0,2})", re.ASCII)
 # Kubernetes accepts 1e999999999, which would take minutes to write out in full.
 _BOUNDED = Context(prec=40, Emin=-40, Emax=40, rounding=ROUND_DOWN, traps=[])
 _SCALES = (

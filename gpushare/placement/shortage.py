@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import sub
 
-from gpushare.model.inventory import Gpu, Nic
+from gpushare.model.inventory import WITHHELD, Gpu, Nic
 from gpushare.model.lifetime import peak_use
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
@@ -196,7 +196,7 @@ class Shortage:
 
 
 def _withheld(device: Gpu | Nic) -> bool:
-    return (device.unavailable or "").startswith("withheld: ")
+    return (device.unavailable or "").startswith(WITHHELD)
 
 
 def _amount(container: ContainerRequest, counted: bool = False) -> str:

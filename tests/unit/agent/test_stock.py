@@ -140,3 +140,10 @@ def test_the_node_is_patched_only_where_it_differs():
     assert node_patch(node, Inventory(), Inventory())["status"] == {
         "capacity": {names.GPU_MEMORY: None}
     }
+
+
+def test_an_xid_is_remembered_across_a_restart_while_the_card_cannot_be_read():
+    old, new = Stock(), Stock()
+    old.update(cards(reading(xids=(79,))), (), 0)
+    new.inherit(old.update(cards(reading(fault="GPU is lost")), (), 1), 2)
+    assert why(new.update(cards(reading()), (), 3)) == ["critical XID 79"]

@@ -130,3 +130,22 @@ def test_a_pod_cannot_escape_eviction_by_a_slow_deletion():
     found = usage({1: 5000}, [read_tenant(slow)])
     assert (60, "evict", "a") in verdicts(EVICT, {0: found, 60: found})
     assert found.uses[0].tenant.grace_seconds == 30
+
+
+def test_a_pod_with_only_rdma_from_us_is_never_judged_for_its_gpus():
+    found = usage({1: 8000}, tenants=[tenant("a", part(nics={"mlx5_0": 100}))])
+    assert (found.uses, found.outside_mib) == ((), {"A": 8000})
+
+
+@pytest.mark.parametrize(
+    ("state", "outside"),
+    [
+        ({"waiting": {"reason": "ContainerCreating"}}, 0),
+        ({"waiting": {"reason": "CrashLoopBackOff"}}, 3000),
+        ({"terminated": {"exitCode": 0}}, 3000),
+    ],
+)
+def test_only_a_container_that_is_starting_can_explain_an_unknown_process(state, outside):
+    statuses = [{"name": "main", "state": state}]
+    stopped = tenant("a", part(gpus={"A": 4000}), containerStatuses=statuses)
+    assert usage({8: 3000}, tenants=[stopped]).outside_mib == {"A": outside}

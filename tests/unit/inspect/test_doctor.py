@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from gpushare.agent.rivals import DRIVER_UPGRADE
 from gpushare.inspect.control_checks import POLICIES
 from gpushare.inspect.doctor import examine
 from gpushare.inspect.evidence import Evidence
 from gpushare.model import names
 from gpushare.model.installation import Installation
-from gpushare.model.inventory import Gpu, Inventory
+from gpushare.model.inventory import DRIVER_UPGRADE, Gpu, Inventory
 from gpushare.model.node import NamespaceFacts
 from tests.unit.placement.builders import cluster, node, pod, pool, quota, running
 

@@ -26,7 +26,7 @@ def pod(annotations=None, **spec):
         ({"initContainers": [container("2"), container("1", restartPolicy="Always")]}, 2000, 2048),
         ({"overhead": {"cpu": "250m", "memory": "1e6"}}, 750, 1025),
         ({"resources": {"requests": {"cpu": "4"}}}, 4000, 1024),
-        ({"overhead": {"cpu": "1e999999999", "memory": "9" * 70}}, 2**40 + 500, 2**40 + 1024),
+        ({"overhead": {"cpu": "1e000000999999999", "memory": "9" * 70}}, 2**40 + 500, 2**40 + 1024),
     ],
 )
 def test_cpu_and_memory_follow_the_effective_request_rule(spec, cpu_milli, memory_mib):
