@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpushare.agent.rivals import DRIVER_UPGRADE
 from gpushare.model import labels, names
+from gpushare.model.inventory import DRIVER_UPGRADE
 from gpushare.sandbox.api import ApiError
 from tests.cluster.agent_support import agents, inventory
 from tests.cluster.controllers import pod_made_of, runnable
