@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpushare.hook.library import EVERY_GPU, format_limits
+from gpushare.hook.files import EVERY_GPU, format_limits
 from gpushare.hook.run import hooked_environment
 
 HERE = Path(__file__).resolve().parent

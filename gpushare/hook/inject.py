@@ -9,7 +9,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-from gpushare.hook.library import LIBRARY_NAME, LIMITS_NAME, format_limits, library_path
+from gpushare.hook.files import LIBRARY_NAME, LIMITS_NAME, format_limits, library_path
 from gpushare.model import names
 from gpushare.model.errors import GpushareError, InvalidValueError
 from gpushare.model.grant import ContainerGrant, Grant

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from gpushare.hook.account import file_lock
-from gpushare.hook.library import EVERY_GPU, format_limits, library_path
+from gpushare.hook.files import EVERY_GPU, format_limits, library_path
 from gpushare.model import names
 from gpushare.model.errors import GpushareError
 

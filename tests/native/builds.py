@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpushare.hook.library import library_path
+from gpushare.hook.files import library_path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).with_name("programs")

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from gpushare.hook.account import FILE_NAME, read_account
-from gpushare.hook.library import EVERY_GPU, format_limits
+from gpushare.hook.files import EVERY_GPU, format_limits
 from gpushare.hook.run import hooked_environment
 from gpushare.sandbox.hardware import Machine, SimDriver, SimGpu
 from tests.native.builds import Builds

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from gpushare.hook.library import format_limits
+from gpushare.hook.files import format_limits
 from gpushare.sandbox.hardware import SimDriver
 from tests.native import kinds
 from tests.native.kinds import KINDS, physical_properties, shape

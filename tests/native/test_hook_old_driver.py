@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from gpushare.hook.library import EVERY_GPU, format_limits
+from gpushare.hook.files import EVERY_GPU, format_limits
 from tests.native import kinds
 from tests.native.builds import DRIVER
 from tests.native.kinds import shape

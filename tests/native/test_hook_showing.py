@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gpushare.hook.library import EVERY_GPU, format_limits
+from gpushare.hook.files import EVERY_GPU, format_limits
 from gpushare.hook.run import hooked_environment
 from tests.native.builds import output_of
 from tests.native.lab import LIMIT
