@@ -88,13 +88,13 @@ class Churn:
                 progress(f"{len(self.granted)} pods granted; fault {number + 1}: {name}")
                 faults.FAULTS[name](self.cluster, self.rng, self.team)
                 self.faults[name] += 1
-                assert not self.violations
+                assert not self.violations, self.violations
             self._await_grants(max(pods, len(self.granted) + 1))
         finally:
             self._stop.set()
             for worker in workers:
                 worker.join()
-        assert not self.violations
+        assert not self.violations, self.violations
         assert [self._identity(self.team.pod(p)) for p in anchors] == list(
             map(self._identity, anchors)
         )
