@@ -62,6 +62,7 @@ def measure(cluster: Cluster, args: argparse.Namespace) -> None:
         "podsCheckedInside": len(churn.checked),
         "statesChecked": churn.states,
         "violations": len(churn.violations),
+        "startsCutShortByTheKubelet": list(churn.false_starts.values()),
         "refusedByTheKubeletAndReplaced": reasons,
     }
     print(json.dumps(result, indent=2))

@@ -60,12 +60,19 @@ def mismatch(granted, log):
     return None if seen == expected else (seen, expected)
 
 
+def ran_before(status):
+    """A kubelet that dies while starting a container counts a restart, although nothing ran."""
+    last = status["lastState"].get("terminated")
+    return bool(last) and last["reason"] != "StartError"
+
+
 class Churn:
     def __init__(self, cluster, team, seed):
         self.cluster, self.team = cluster, team
         self.rng = random.Random(seed)
         self.violations = []
         self.granted, self.checked, self.failed = set(), set(), {}
+        self.false_starts = {}
         self.faults = Counter()
         self.states = 0
         self._sizes = offered(cluster.api)
@@ -160,8 +167,11 @@ class Churn:
 
     def _check(self, found):
         name = found["metadata"]["name"]
-        if any(c["restartCount"] for c in found["status"]["containerStatuses"]):
-            self.violations.append(f"{name} was restarted")
+        for status in found["status"]["containerStatuses"]:
+            if ran_before(status):
+                self.violations.append(f"{name} was restarted: {status}")
+            elif status["restartCount"]:
+                self.false_starts[found["metadata"]["uid"]] = status["lastState"]
         for granted in grant_of(found)["containers"]:
             log = self.team.logs(found, granted["name"])
             if "END" not in log:
