@@ -1,6 +1,6 @@
 # The image of all three cluster roles. BASE is any glibc image with Python 3.11 or later and venv.
 # Steps run from the least to the most often changed, so a change in Python repeats only the last.
-ARG BASE=python:3.13-slim
+ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS hook
 COPY requirements/compiler.txt /tmp/

@@ -13,7 +13,7 @@ from tests.cluster import faults
 from tests.cluster.churn import Churn
 from tests.cluster.grants import gpus_of
 from tests.cluster.harness import is_ready, wait_for
-from tests.cluster.harness_pods import pod
+from tests.cluster.harness_pods import container, pod
 from tests.cluster.tenants import TENANT
 
 
@@ -63,6 +63,29 @@ def test_nothing_is_placed_on_a_node_whose_agent_is_down(cluster, namespace):
     finally:
         opt_in("true")
     namespace.wait_running("early")
+
+
+def test_a_kubelet_that_restarts_with_no_agent_fails_only_pods_that_are_not_running(
+    cluster, namespace
+):
+    steady = namespace.create(pod("steady", "1Gi", restartPolicy="Always"))
+    namespace.create(pod("starting", "1Gi", initContainers=[container("slow")]))
+    before = namespace.wait_running(steady)
+    namespace.wait_pod(
+        "starting",
+        lambda now: any(
+            "running" in c["state"]
+            for c in now["status"].get("initContainerStatuses", ())
+            if c["name"] == "slow"
+        ),
+        "run its own init container",
+    )
+    with faults.paused(faults.agent(cluster)):
+        cluster.service("kubelet").kill()
+        cluster.service("kubelet").start()
+        namespace.wait_event("starting", "UnexpectedAdmissionError")
+    namespace.wait_running(namespace.create(pod("later", "1Gi")))
+    assert containers_of(namespace.wait_running("steady")) == containers_of(before)
 
 
 def served_certificate(cluster, scheduler):
