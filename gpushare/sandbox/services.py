@@ -62,6 +62,10 @@ class Service:
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
         poll(lambda: not self.running, f"{self.name} to die", 60, interval=0.02)
+        # Its first thread may end before the others, which keep its ports until they have too.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            threads = self._namespaces.path(f"/proc/{self._record.read_text().split()[0]}/task")
+            poll(lambda: len(os.listdir(threads)) < 2, f"{self.name}'s threads", 60, interval=0.02)
 
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)
