@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpushare.hook import account, library
+from gpushare.hook import account, files
 from gpushare.hook.account import GpuAccount, correction_for, read_account, write_correction
 from gpushare.model.errors import UnreadableError
 from gpushare.sandbox.hardware import Machine, SimDriver, SimGpu
@@ -55,7 +55,7 @@ def test_pythons_offsets_are_the_headers(tmp_path):
         ("sizeof(struct gs_account_file)", account.FILE_SIZE),
         ("GS_ACCOUNT_VERSION", account.VERSION),
         ("GS_MAX_GPUS", account.MAX_GPUS),
-        ("GS_MAX_GPUS", library.MOST_GPUS),
+        ("GS_MAX_GPUS", files.MOST_GPUS),
         ("GS_MAX_SLOTS", account.MAX_SLOTS),
         ("GS_CORRECTION_UNIT", account.CORRECTION_UNIT),
     ]
