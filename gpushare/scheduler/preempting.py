@@ -41,9 +41,9 @@ class Preemptor:
     def under_way(self, pod: PodFacts) -> Preemption | None:
         """The plan whose victims have yet to leave. Until they have, nobody else is evicted."""
         plan = self._under_way.get(pod.uid)
-        return (
-            plan if plan and self._ledger.reservation(pod.uid) and self._remaining(plan) else None
-        )
+        if plan is None or self._is_lost(plan.node):
+            return None
+        return plan if self._ledger.reservation(pod.uid) and self._remaining(plan) else None
 
     def forget(self, pod: PodFacts) -> None:
         self._under_way.pop(pod.uid, None)
@@ -59,7 +59,7 @@ class Preemptor:
         if not pod.may_preempt or not self._budgets.current:
             return None
         budgets = [_read_budget(budget) for budget in self._budgets.objects.values()]
-        nodes = [node for node in nodes if node not in self._shunned]
+        nodes = [node for node in nodes if node not in self._shunned and not self._is_lost(node)]
         plan = self._hopeless.recall(
             (likeness(pod), frozenset(nodes), required is None),
             lambda: plan_preemption(self._ledger, pod, nodes, budgets, required=required or {}),
@@ -123,7 +123,7 @@ class Preemptor:
         self._shunned[plan.node] = time.monotonic() + _SHUN_SECONDS
         self.forget(pod)
         self._bookings.release_hold(pod.uid)
-        # Nothing else would make its scheduler ask again.
+        # This wakes it if we refused it. Otherwise kube-scheduler does, within five minutes.
         with contextlib.suppress(ApiError):
             await touch(self._api, pod.namespace, pod.name)
 
