@@ -162,12 +162,15 @@ class Extender:
         if leave_choice and len(ranking := choice.ranking()) > 1:
             self._undecided = (pod.uid, asyncio.Event())
             return ranking, {}
-        # Binding is asynchronous, so the next pod's filter may come before this pod's bind.
-        grant = self._bookings.plan(pod, choice.best)
-        if isinstance(grant, Refusal):
-            return [], {choice.best: grant}
-        self._bookings.hold(pod, choice.best, grant)
+        # This runs once the answer is on its way, so kube-scheduler does not wait for it.
+        asyncio.get_running_loop().call_soon(self._hold, pod, choice.best)
         return [choice.best], {}
+
+    def _hold(self, pod: PodFacts, node: str) -> None:
+        """Binding is asynchronous, so the next pod's filter may come before this pod's bind."""
+        grant = self._bookings.plan(pod, node)
+        if not isinstance(grant, Refusal):
+            self._bookings.hold(pod, node, grant)
 
     async def _refuse(self, pod: PodFacts, refusals: Mapping[str, Refusal]) -> Json:
         self._waiting.refuse(pod, refusals)

@@ -1,6 +1,7 @@
 """Puts the scheduler's parts together, and serves them until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -166,4 +167,7 @@ class Server:
 
 async def serve(settings: SchedulerSettings) -> None:
     async with await Client.connect() as api:
+        # Decoded JSON is many short-lived objects with no cycles, which need no collector.
+        gc.freeze()
+        gc.set_threshold(50_000)
         await Server(api, settings).run()
