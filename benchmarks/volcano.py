@@ -31,12 +31,15 @@ from tests.unit.volcano.world import World
 
 AT_ONCE = 16
 PODS_ON_A_NODE = 30
-# What is asked, how many of the node's pods are not yet bound, and whether the node passes.
+# The Gi asked for, how many of the node's pods are not yet bound, whether the node passes, and on
+# how many nodes each call differs from the last. Placing a gang's member changes one node.
 CASES = {
-    "passes": ("10Gi", 0, True),
-    "is refused": ("70Gi", 0, False),
-    "passes, 3 of the 30 not yet bound": ("10Gi", 3, True),
-    "passes, all 30 not yet bound": ("10Gi", 30, True),
+    "passes": (10, 0, True, AT_ONCE),
+    "is refused": (70, 0, False, AT_ONCE),
+    "3 unbound, members alike": (10, 3, True, 1),
+    "30 unbound, members alike": (10, 30, True, 1),
+    "3 unbound, each member unlike": (10, 3, True, AT_ONCE),
+    "30 unbound, each member unlike": (10, 30, True, AT_ONCE),
 }
 _numbers = itertools.count()
 
@@ -50,7 +53,7 @@ def admitted(world: World, size: str) -> dict:
     return pod
 
 
-def prepare(size: str, unbound: int, passes: bool) -> tuple[World, list[bytes]]:
+def prepare(gi: int, unbound: int, passes: bool, changing: int) -> tuple[World, list[bytes]]:
     """Nodes of eight 80Gi GPUs, under a quota and a queue's cap, and bodies for each node."""
     world = World(*(node(f"n{index}", *[80] * 8) for index in range(AT_ONCE)))
     world.queue("research", gpu_memory="100Ti")
@@ -68,13 +71,13 @@ def prepare(size: str, unbound: int, passes: bool) -> tuple[World, list[bytes]]:
             pod["metadata"]["annotations"] |= grant.annotations()
             world.ledger.set_pod(replace(facts, node=name, grant=grant))
             world.mark(pod, name, forms.RUNNING)
-    asking = [admitted(world, size) for _ in range(4)]
-    assert all((world.refusal(asking[0], name) is None) == passes for name in world.seen)
-    return world, [
-        orjson.dumps({"task": forms.task(pod, world.release), "node": world.node_info(name)})
-        for pod in asking
-        for name in world.seen
-    ]
+    bodies = []
+    for turn, (index, name) in itertools.product(range(4), enumerate(world.seen)):
+        pod = admitted(world, f"{gi * 1024 + turn * (index < changing)}Mi")
+        assert (world.refusal(pod, name) is None) == passes
+        body = {"task": forms.task(pod, world.release), "node": world.node_info(name)}
+        bodies.append(orjson.dumps(body))
+    return world, bodies
 
 
 def serve(world: World, socket: Path) -> None:

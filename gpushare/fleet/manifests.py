@@ -124,7 +124,7 @@ def pod_template(order: Order, sizing: Sizing, image: str) -> Json:
     )
     annotations = sizing.annotations()
     if order.queue:
-        annotations["scheduling.k8s.io/group-name"] = order.name
+        annotations[names.VOLCANO_GROUP] = order.name
     return {
         "metadata": {"labels": {JOB_LABEL: order.name}, "annotations": annotations},
         "spec": spec,

@@ -4,6 +4,7 @@ DOMAIN = "gpushare.io"
 API_VERSION = f"{DOMAIN}/v1alpha1"
 SCHEDULER = "gpushare-scheduler"
 VOLCANO_SCHEDULER = "volcano"
+VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 
 # Stored JSON. The webhook writes the first, the bind the second, the agent the third.
 REQUEST = f"{DOMAIN}/request"

@@ -74,7 +74,7 @@ def read_pod(pod: Mapping[str, Any]) -> PodFacts:
         nominated_node=status.get("nominatedNodeName") or None,
         scheduler=sys.intern(spec.get("schedulerName") or "default-scheduler"),
         labels=metadata.get("labels") or {},
-        group=annotations.get("scheduling.k8s.io/group-name"),
+        group=annotations.get(names.VOLCANO_GROUP),
         queue=annotations.get("scheduling.volcano.sh/queue-name"),
     )
 

@@ -114,6 +114,11 @@ class NodeState:
         cards = tuple((c.free_mib, pods.get(c.gpu.uuid, 0)) for c in self.open_cards(0))
         return self.hardware, cards, sum(self.open_nics().values())
 
+    def snapshot(self) -> object:
+        """Equal for as long as the same grants fit this node."""
+        held = self.used_mib, self.pods_on_gpu, self.held_whole, self.used_gbps
+        return self.facts.inventory, *map(dict, held)
+
     def describe(self, facts: NodeFacts, pools: frozenset[str]) -> None:
         self.facts, self.pools = facts, pools
         self._cards = self._hardware = None

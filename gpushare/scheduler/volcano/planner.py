@@ -3,7 +3,7 @@
 It books nothing. What it remembers is never seen by kube-scheduler's pods, and runs out by itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from gpushare.placement.gangs import (
     plan_together,
     refusal_alone,
 )
+from gpushare.placement.layouts import Layouts
 from gpushare.placement.queues import QueueLedger, question_in_queue
 from gpushare.placement.refusal import Cause, Refusal
 from gpushare.scheduler.volcano.wire import Gang, NodeView
@@ -42,11 +43,16 @@ class _Remembered(NamedTuple):
 class Planner:
     def __init__(self, ledger: QueueLedger) -> None:
         self._ledger = ledger
+        self._layouts = Layouts(ledger)
         # By node: the last layout that passed.
         self._plans: dict[str, _Remembered] = {}
         # By job. A predicate sees one node, so these tell it of members on the others.
         self._ready: dict[str, _Remembered] = {}
         self._not_ready: dict[str, _Remembered] = {}
+
+    @property
+    def known_pods(self) -> Mapping[str, PodFacts]:
+        return self._ledger.pods
 
     def predicate(self, pod: PodFacts, job: str, view: NodeView, now: float) -> Refusal | None:
         """A refusal is ``resolvable`` only if the pod fits once stopping pods have gone.
@@ -152,6 +158,7 @@ class Planner:
         for memory in (self._plans, self._ready, self._not_ready):
             for key in [key for key, entry in memory.items() if entry.until <= now]:
                 del memory[key]
+        self._layouts.forget_lost_nodes()
 
     def _plan(self, pod: PodFacts, view: NodeView, now: float) -> Refusal | None:
         pods = [*self._unbooked(view.placed, view.name), pod]
@@ -159,7 +166,7 @@ class Planner:
             # Most calls are these. A pod that is alone needs no plan until it has a node.
             self._plans.pop(view.name, None)
             return refusal_alone(self._ledger, pod, view.name)
-        layout = plan_together(self._ledger, view.name, pods, self._layout(view.name))
+        layout = self._layouts.plan(view.name, pods, self._layout(view.name))
         if isinstance(layout, Refusal):
             return layout
         members = {member.uid: (member, layout[member.uid]) for member in pods}

@@ -60,7 +60,8 @@ class Verbs:
             task, node = body["task"], body["node"]
             if not wire.asks(task):
                 return {}
-            pod, job, view = wire.read_task(task), str(task["Job"]), wire.read_view(task, node)
+            pod, job = wire.read_task(task), str(task["Job"])
+            view = wire.read_view(task, node, self._planner.known_pods)
             need = wire.need_in_queue(task)
         try:
             if (answer := await self._from_leader("predicate", body)) is not None:

@@ -4,7 +4,7 @@ They are read by hand: a node carries every pod on it, and validating all that w
 than the decision.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -83,7 +83,7 @@ def read_task(task: Json) -> PodFacts:
     return facts
 
 
-def read_view(task: Json, node: Json) -> NodeView:
+def read_view(task: Json, node: Json, known: Mapping[str, PodFacts]) -> NodeView:
     placed, pipelined, releasing, running = [], [], set(), []
     for other in (node["Tasks"] or {}).values():
         status = other["Status"]
@@ -92,9 +92,9 @@ def read_view(task: Json, node: Json) -> NodeView:
         elif status == Status.RELEASING:
             releasing.add(str(other["UID"]))
         elif status in (Status.ALLOCATED, Status.BINDING) and asks(other):
-            placed.append(read_task(other))
+            placed.append(_recall_task(other, known))
         elif status == Status.PIPELINED and asks(other):
-            pipelined.append(read_task(other))
+            pipelined.append(_recall_task(other, known))
     need = _amounts(task["InitResreq"])
     idle, freeing, promised = (_amounts(node[key]) for key in ("Idle", "Releasing", "Pipelined"))
     short = {
@@ -148,6 +148,15 @@ def refuse_node(task: Json, node: Json, message: str, *, resolvable: bool) -> Js
     listed = "Capacity" in node and not _is_1_10_or_later(task)
     status = [{"Code": code, "Reason": message}] if listed else message
     return {"errorMessage": message, "status": status, "code": code}
+
+
+def _recall_task(task: Json, known: Mapping[str, PodFacts]) -> PodFacts:
+    """Spares reading a pod again. Volcano adds the group later, so that is compared."""
+    metadata = task["Pod"]["metadata"]
+    pod = known.get(metadata["uid"])
+    if pod and not pod.node and pod.group == metadata["annotations"].get(names.VOLCANO_GROUP):
+        return pod
+    return read_task(task)
 
 
 def _amounts(resource: Json | None) -> dict[str, float]:
