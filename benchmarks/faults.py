@@ -54,7 +54,10 @@ def measure(cluster: Cluster, args: argparse.Namespace) -> None:
         every_kind_in_turn(args.faults, random.Random(args.seed)),
         lambda line: print(f"{time.monotonic() - started:5.0f} s  {line}", flush=True),
     )
-    reasons = Counter(re.sub(r"\d+|GPU-\S+|churn/\S+", "_", why) for why in churn.failed.values())
+    reasons = Counter(
+        f"after {fault}: " + re.sub(r"\d+|GPU-\S+|churn/\S+", "_", why)
+        for fault, why in churn.failed.values()
+    )
     result = {
         "minutes": round((time.monotonic() - started) / 60, 1),
         "faults": churn.faults.total(),

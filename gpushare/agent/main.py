@@ -11,6 +11,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpushare.agent import kubelet, metrics, rdma
+from gpushare.agent.absence import KubeletAbsence
 from gpushare.agent.actions import Actions
 from gpushare.agent.allocator import Allocator
 from gpushare.agent.handles import handle_counts
@@ -53,8 +54,9 @@ class Agent:
         self._neighbours = Neighbours(self._state, self._publisher.mirror, registered)
         self._monitor = Monitor(self._state, settings, self._offer)
         self._allocator = Allocator(api, self._state, settings)
+        self._absence = KubeletAbsence(self._state, self._publisher.wake)
         self._registrations = {
-            resource: Registration(self._plugins, resource, self._allocator)
+            resource: Registration(self._plugins, resource, self._allocator, self._absence.note)
             for resource in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS)
         }
         self._synced = False
@@ -72,6 +74,7 @@ class Agent:
                 self._monitor.follow_gpus(),
                 self._monitor.follow_nics(),
                 self._neighbours.follow(),
+                self._absence.follow(),
                 self._actions.run(),
                 self._look_after_node(),
             )

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from gpushare.agent.marks import farewell_patch, label_changes
 from gpushare.agent.news import News, compare
@@ -55,7 +56,8 @@ class Publisher:
         told = await self.stored()
         while True:
             self.mirror.changed.clear()
-            node, inventory = await self._node(), self._state.inventory
+            node = await self._node()
+            inventory = replace(self._state.inventory, paused=self._state.paused)
             if patch := node_patch(node, inventory, self._state.counted):
                 try:
                     # The status route takes labels and annotations too, so all change in one write.

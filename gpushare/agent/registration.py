@@ -11,6 +11,7 @@ import contextlib
 import logging
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 import grpc
@@ -28,10 +29,13 @@ _LIST_SECONDS = 2.0
 
 
 class Registration:
-    def __init__(self, folder: Path, resource: str, allocator: Allocates) -> None:
+    def __init__(
+        self, folder: Path, resource: str, allocator: Allocates, on_no_kubelet: Callable[[], None]
+    ) -> None:
         self._folder = folder
         self._resource = resource
         self._allocator = allocator
+        self._on_no_kubelet = on_no_kubelet
         self._counts: dict[str, int] = {}
         self._endpoint: Endpoint | None = None
         self._peers: set[Path] = set()
@@ -83,6 +87,7 @@ class Registration:
             self._due = True
         if self._due:
             if not kubelet.is_listening(self._folder / kubelet.REGISTRATION_SOCKET):
+                self._on_no_kubelet()
                 if self._endpoint and not self._endpoint.streams:
                     # The next kubelet will delete the socket, and there is no hurry until then.
                     await self._close()

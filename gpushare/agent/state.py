@@ -21,6 +21,8 @@ class NodeState:
     counted: Inventory = field(default_factory=Inventory)
     withheld: Withheld = field(default_factory=Withheld)
     upgrading: bool = False
+    # Why the node takes no pods for now.
+    paused: str | None = None
     usage: Usage = field(default_factory=Usage)
 
     @property

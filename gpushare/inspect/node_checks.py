@@ -22,7 +22,6 @@ _GPU_LABELS = (
     "cloud.google.com/gke-accelerator",
 )
 _NVIDIA_RESOURCE = "nvidia.com/gpu"
-# How the agent words two reasons that are no fault of the device.
 
 
 def opt_in(evidence: Evidence) -> Findings:

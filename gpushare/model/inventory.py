@@ -51,6 +51,8 @@ class Inventory:
     nics: tuple[Nic, ...] = ()
     # What the agent left out or could not read, and why.
     problems: tuple[str, ...] = ()
+    # Why the whole node takes no pods for now, although its devices may be well.
+    paused: str | None = None
 
     def to_json(self) -> str:
         return _FORMAT.dump(self)

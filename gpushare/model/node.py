@@ -48,7 +48,7 @@ def read_node(node: Mapping[str, Any]) -> NodeFacts:
         memory_mib=min(int(parse_quantity(allocatable.get("memory", 0)) / MIB), 1 << 40),
         inventory=inventory,
         labels=metadata.get("labels") or {},
-        problem=problem or _plugin_problem(inventory, allocatable),
+        problem=problem or _kubelet_problem(inventory, allocatable),
         cordoned=bool(spec.get("unschedulable")),
         taints=tuple(spec.get("taints") or ()),
     )
@@ -64,10 +64,12 @@ def read_namespace(namespace: Mapping[str, Any]) -> NamespaceFacts:
     )
 
 
-def _plugin_problem(inventory: Inventory | None, allocatable: Mapping[str, str]) -> str | None:
-    """The kubelet zeroes what a plugin advertised once it has gone, and fails pods without it."""
+def _kubelet_problem(inventory: Inventory | None, allocatable: Mapping[str, str]) -> str | None:
+    """Why the kubelet would fail a new pod. It zeroes what a plugin advertised once that goes."""
     if inventory is None:
         return None
+    if inventory.paused:
+        return inventory.paused
     devices: tuple[Gpu | Nic, ...] = (*inventory.gpus, *inventory.nics)
     handles = (allocatable.get(name, 0) for name in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS))
     if any(not device.unavailable for device in devices) and not any(map(parse_quantity, handles)):

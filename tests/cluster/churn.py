@@ -75,6 +75,7 @@ class Churn:
         self.false_starts = {}
         self.faults = Counter()
         self.states = 0
+        self._latest = None
         self._sizes = offered(cluster.api)
         self._stop = threading.Event()
 
@@ -93,6 +94,7 @@ class Churn:
                 # Spreads the faults over the pods, and shows that work goes on after each.
                 self._await_grants(max(len(self.granted) + 1, pods * number // len(fault_names)))
                 progress(f"{len(self.granted)} pods granted; fault {number + 1}: {name}")
+                self._latest = name
                 faults.FAULTS[name](self.cluster, self.rng, self.team)
                 self.faults[name] += 1
                 assert not self.violations, self.violations
@@ -157,7 +159,7 @@ class Churn:
             if "deletionTimestamp" in metadata:
                 continue
             if status["phase"] == "Failed":
-                self.failed[metadata["uid"]] = status.get("message", "")
+                self.failed.setdefault(metadata["uid"], (self._latest, status.get("message", "")))
                 if any(c.get("containerID") for c in status.get("containerStatuses", ())):
                     self.violations.append(f"{metadata['name']} failed after it began: {status}")
             elif not is_ready(found) or not self._check(found):

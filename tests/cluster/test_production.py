@@ -10,6 +10,7 @@ import urllib3
 
 from gpushare.sandbox import chart
 from tests.cluster import faults
+from tests.cluster.agent_support import inventory
 from tests.cluster.churn import Churn
 from tests.cluster.grants import gpus_of
 from tests.cluster.harness import is_ready, wait_for
@@ -86,6 +87,22 @@ def test_a_kubelet_that_restarts_with_no_agent_fails_only_pods_that_are_not_runn
         namespace.wait_event("starting", "UnexpectedAdmissionError")
     namespace.wait_running(namespace.create(pod("later", "1Gi")))
     assert containers_of(namespace.wait_running("steady")) == containers_of(before)
+
+
+def test_a_pod_waits_for_a_kubelet_that_is_down_and_then_gets_an_ended_pods_room(
+    cluster, namespace
+):
+    both = {"gpushare.io/gpu-count": "2"}
+    namespace.run_pod(pod("ended", annotations=both, command=["true"]))
+    kubelet = cluster.service("kubelet")
+    kubelet.kill()
+    try:
+        wait_for(lambda: inventory(cluster).paused, "the agent to notice")
+        waiting = namespace.create(pod("next", annotations=both))
+        assert "kubelet is down" in namespace.wait_event(waiting, "FailedScheduling")["message"]
+    finally:
+        kubelet.start()
+    namespace.wait_running(waiting)
 
 
 def served_certificate(cluster, scheduler):

@@ -90,6 +90,7 @@ def test_models_match_by_whole_words(card, model, matches):
     [
         (Inventory((Gpu("a", 0, "T4", 1024),)).to_json(), "4", None),
         (Inventory((Gpu("a", 0, "T4", 1024),)).to_json(), "0", "not registered"),
+        (Inventory((Gpu("a", 0, "T4", 1024),), paused="no kubelet").to_json(), "4", "no kubelet"),
         ("{}", "4", "inventory has version None"),
     ],
 )
