@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
 import orjson
@@ -56,12 +56,29 @@ def parse(shape: type[M], body: Any) -> M:
         raise BadBodyError(f"the body has the wrong form: {describe_faults(error)}") from None
 
 
-def parse_pod(pod: Json) -> tuple[PodFacts, str]:
-    """The pod, and its resource version."""
+def read_sent_pod(pod: Json) -> PodFacts:
+    """No API server has checked it, and a booking or trial must not fail half way on these."""
+    facts = read_pod(pod)
+    keys = (facts.uid, facts.name, facts.group or "", facts.queue or "")
+    if not all(isinstance(key, str) for key in keys):
+        raise TypeError("a pod's UID, name, group and queue must be strings")
+    if not isinstance(facts.priority, int):
+        raise TypeError("a pod's priority must be a whole number")
+    return facts
+
+
+@contextlib.contextmanager
+def reading_pod() -> Iterator[None]:
     try:
-        return read_pod(pod), pod["metadata"].get("resourceVersion", "")
+        yield
     except (KeyError, TypeError, AttributeError, InvalidValueError) as error:
         raise BadBodyError(f"the body holds no valid pod: {error!r}") from None
+
+
+def parse_pod(pod: Json) -> tuple[PodFacts, str]:
+    """The pod, and its resource version."""
+    with reading_pod():
+        return read_sent_pod(pod), pod["metadata"].get("resourceVersion", "")
 
 
 def check_depth(body: Any) -> None:

@@ -15,7 +15,7 @@ from gpushare.model.pod import PodFacts, containers_in_order, has_soft_preferenc
 from gpushare.placement.decide import choose
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.refusal import Refusal
-from gpushare.scheduler.bodies import parse, parse_pod
+from gpushare.scheduler.bodies import parse, parse_pod, reading_pod
 from gpushare.scheduler.booking import Bookings
 from gpushare.scheduler.memo import Memo, likeness
 from gpushare.scheduler.metrics import Metrics
@@ -79,13 +79,15 @@ class Extender:
             return {"NodeNames": args.nodes}
         if pod.problem:
             return {"FailedAndUnresolvableNodes": dict.fromkeys(args.nodes, pod.problem)}
+        with reading_pod():
+            leave_choice = has_soft_preferences(args.pod)
         await self._await_last_choice()
         try:
             await self._bookings.prepare(pod)
         except GpushareError as error:
             return {"Error": str(error)}
         with self._metrics.decision_seconds.time():
-            passed, refusals = self._place(pod, args.nodes, has_soft_preferences(args.pod))
+            passed, refusals = self._place(pod, args.nodes, leave_choice)
         if not passed:
             return await self._refuse(pod, refusals)
         self._waiting.accept(pod)
@@ -118,7 +120,8 @@ class Extender:
         if pod.request and not self._preemptor.under_way(pod):
             # If we need no victim on a node, its obstacle is one that we cannot see.
             fitting = set(choose(self._ledger, pod, list(theirs)).ranking())
-            blind = _needs_more_than_we_count(args.pod["spec"])
+            with reading_pod():
+                blind = _needs_more_than_we_count(args.pod["spec"])
             required = {
                 node: uids
                 for node, uids in theirs.items()

@@ -1,6 +1,7 @@
 """Grants in flight, broken watches and bad bodies, against a real API server."""
 
 import asyncio
+import itertools
 import json
 import socket
 from contextlib import suppress
@@ -16,6 +17,7 @@ from gpushare.kube.credentials import find_credentials
 from gpushare.model.grant import ContainerGrant, GpuGrant, Grant
 from tests.cluster.harness import Namespace, wait_for
 from tests.cluster.many_nodes import ManyNodes, node, pod
+from tests.spoiling import JUNK, spoil
 from tests.unit.placement.builders import NOW
 
 
@@ -154,6 +156,24 @@ def test_every_route_refuses_bad_bodies_and_keeps_serving_within_its_memory(flee
     for connection in stalled:
         connection.close()
     assert int(status.split("VmHWM:")[1].split()[0]) < 512 * 1024
+
+
+def test_a_pod_with_any_field_spoilt_is_answered_or_refused_as_malformed(fleet, team):
+    team.wait_placed(team.create(pod("first", 10)))
+    unread = {"affinity": {"nodeAffinity": {}}, "topologySpreadConstraints": [], "volumes": []}
+    large = team.create(pod("large", 20, schedulerName="none"))
+    large["metadata"].pop("managedFields", None)
+    large["spec"] |= unread
+    rest = {"NodeNames": ["a"], "NodeNameToMetaVictims": {"a": {"Pods": []}}}
+    statuses = set()
+    with fleet.plane.namespaces.network(), urllib3.PoolManager() as pool:
+        for url, junk in itertools.product(EXTENDER[:3], JUNK):
+            for spoilt in spoil(large, junk):
+                answer = pool.request("POST", url, json={"Pod": spoilt, **rest}, retries=False)
+                assert answer.status in (200, 400), (url, spoilt)
+                statuses.add(answer.status)
+    assert statuses == {200, 400}
+    team.wait_placed(team.create(pod("next", 1)))
 
 
 class Relay:

@@ -11,9 +11,9 @@ from enum import IntEnum
 
 from gpushare.kube.client import Json
 from gpushare.model import names
-from gpushare.model.pod import PodFacts, read_pod
+from gpushare.model.pod import PodFacts
 from gpushare.placement.gang_victims import Amounts, Candidate
-from gpushare.scheduler.bodies import BadBodyError
+from gpushare.scheduler.bodies import BadBodyError, read_sent_pod
 
 # Volcano multiplies scalar resources by this.
 SCALE = 1000
@@ -75,12 +75,7 @@ def asks(task: Json) -> bool:
 def read_task(task: Json) -> PodFacts:
     """Volcano writes nodeName into its copy of a pod that it places, even if it then rolls back."""
     pod = task["Pod"]
-    facts = read_pod({**pod, "spec": {**pod["spec"], "nodeName": None}})
-    # These become keys in the ledger, and a trial must not fail half way.
-    keys = (facts.uid, facts.group or "", facts.queue or "")
-    if not all(isinstance(key, str) for key in keys):
-        raise TypeError("a pod's UID, group and queue must be strings")
-    return facts
+    return read_sent_pod({**pod, "spec": {**pod["spec"], "nodeName": None}})
 
 
 def read_view(task: Json, node: Json, known: Mapping[str, PodFacts]) -> NodeView:

@@ -16,6 +16,7 @@ from gpushare.placement.refusal import Refusal
 from gpushare.scheduler.bodies import BadBodyError
 from gpushare.scheduler.leadership import NotLeadingError
 from gpushare.scheduler.volcano.planner import READY_SECONDS
+from tests.spoiling import JUNK, spoil
 from tests.unit.placement import builders
 from tests.unit.placement.builders import ask, node, quota
 from tests.unit.volcano import forms
@@ -181,7 +182,7 @@ def test_without_a_leader_only_pods_that_ask_for_nothing_pass():
         assert world.ready([pod]) == (pod is plain)
 
 
-@pytest.mark.parametrize("junk", [None, 7, "x", [], [7], {}, {"x": None}])
+@pytest.mark.parametrize("junk", JUNK)
 def test_a_body_with_any_field_spoilt_is_answered_or_refused_as_malformed(junk):
     world = World(node("a", 16))
     world.running("a/0", 12)
@@ -210,14 +211,6 @@ def test_a_body_with_any_field_spoilt_is_answered_or_refused_as_malformed(junk):
 
     assert asyncio.run(refused()) > 0
     assert list(world.ledger.nodes["a"].used_mib.values()) == [12 * 1024]
-
-
-def spoil(value, junk):
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from (value | {key: each} for each in (junk, *spoil(inner, junk)))
-    elif isinstance(value, list) and value:
-        yield from ([each, *value[1:]] for each in (junk, *spoil(value[0], junk)))
 
 
 @pytest.mark.parametrize(("name", "passes"), [("empty-node", True), ("two-tentative-tasks", False)])
