@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from gpushare.kube.client import Client, Json
+from gpushare.kube.rejections import Rejections
 from gpushare.kube.watch import follow
 from gpushare.model import names
 from gpushare.model.node import read_namespace, read_node
@@ -66,6 +67,9 @@ class _Pods:
     ) -> None:
         self._ledger, self._namespace, self._on_change = ledger, namespace, on_change
         self._agents: dict[str, dict[str, bool]] = {}
+        # Granted pods that their kubelet has not taken yet.
+        self._unstarted: set[str] = set()
+        self.rejections = Rejections(self._judge_agents)
         self.current = False
         self.awaited: dict[str, asyncio.Event] = {}
 
@@ -74,6 +78,10 @@ class _Pods:
         if pod.problem and pod != self._ledger.pods.get(pod.uid):
             log.warning("pod %s/%s cannot be counted: %s", pod.namespace, pod.name, pod.problem)
         self._ledger.set_pod(pod)
+        if pod.grant and not pod.terminating and "startTime" not in (resource.get("status") or ()):
+            self._unstarted.add(pod.uid)
+        else:
+            self._unstarted.discard(pod.uid)
         if pod.node and self._is_agent(pod.namespace, resource["metadata"].get("labels") or {}):
             self._agents.setdefault(pod.node, {})[pod.uid] = is_serving(resource)
             self._judge_agents(pod.node)
@@ -86,6 +94,9 @@ class _Pods:
         pod = self._ledger.pods.get(uid)
         held_room = (pod and pod.node) or self._ledger.reservation(uid)
         self._ledger.remove_pod(uid)
+        if pod and uid in self._unstarted:
+            self.rejections.suspect(pod)
+        self._unstarted.discard(uid)
         if pod and pod.node and self._agents.get(pod.node, {}).pop(uid, None) is not None:
             self._judge_agents(pod.node)
         if held_room:
@@ -103,7 +114,8 @@ class _Pods:
 
     def _judge_agents(self, node: str) -> None:
         # The node's status says the same, but up to ten seconds later.
-        self._ledger.set_agent_down(node, not any(self._agents[node].values()))
+        unready = node in self._agents and not any(self._agents[node].values())
+        self._ledger.set_agent_down(node, unready or node in self.rejections.closed)
         self._on_change()
 
 
@@ -139,6 +151,7 @@ class Feed:
 
     async def run(self, api: Client) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.pods.rejections.follow(api))
             for path, sink in self.sinks.items():
                 # A 404 must never read as "no pods" or "no quotas".
                 tasks.create_task(follow(api, path, sink, True, **_selection(path)))

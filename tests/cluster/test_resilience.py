@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import socket
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -113,6 +114,24 @@ def test_an_odd_but_valid_pod_stops_nothing(fleet, team):
     path = fleet.api.path("Pod", vast["metadata"]["name"], "team")
     fleet.api.request("PATCH", path, body, content_type="application/merge-patch+json").checked()
     team.wait_placed(team.create(pod("next", 1)))
+
+
+@pytest.mark.parametrize(
+    ("why", "closes"),
+    [
+        ("cannot allocate unhealthy devices gpushare.io/gpu-memory-blocks", True),
+        ("cannot allocate unhealthy devices example.com/fpga", False),
+    ],
+)
+def test_a_node_that_fails_a_pod_for_want_of_the_agent_closes_for_a_while(fleet, team, why, closes):
+    team.wait_placed(team.create(pod("first", 4)))
+    status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": why}
+    path = fleet.api.path("Pod", "first", "team") + "/status"
+    body = json.dumps({"status": status}).encode()
+    fleet.api.request("PATCH", path, body, content_type="application/merge-patch+json").checked()
+    time.sleep(1)
+    team.wait_placed(second := team.create(pod("held" if closes else "unheld", 16)))
+    assert any("agent is down" in e["message"] for e in team.events(second)) == closes
 
 
 EXTENDER = [f"http://127.0.0.1:8888/{verb}" for verb in ("filter", "prioritize", "preempt", "bind")]
