@@ -130,10 +130,10 @@ def bound(namespace):
     return sorted(p["metadata"]["name"] for p in namespace.pods() if p["spec"].get("nodeName"))
 
 
-def let_cycles_pass(namespace):
+def let_cycles_pass(namespace, **fields):
     """Returns once Volcano has placed, one after the other, pods that were created after now."""
     for name in ("marker-1", "marker-2"):
-        marker = pod(name, schedulerName="volcano")
+        marker = pod(name, schedulerName="volcano", **fields)
         marker["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1m"}}
         namespace.wait_placed(namespace.create(marker), 60)
         namespace.delete_pod(name, grace=0)
@@ -215,7 +215,7 @@ def test_a_gang_on_two_nodes_that_exceeds_its_quota_binds_none(team, second_node
     wait_for(lambda: len(bound(team)) == 2, "the gang, once the quota is raised", 60)
 
 
-def test_both_schedulers_fill_one_node_at_once_without_overbooking(team):
+def test_both_schedulers_fill_one_node_at_once_without_overbooking(cluster, team):
     history, sizes = History(team.api), offered(team.api)
     for index in range(6):
         team.create(plain(f"volcano-{index}", "5Gi"))
@@ -225,7 +225,10 @@ def test_both_schedulers_fill_one_node_at_once_without_overbooking(team):
         if index == 1:
             wait_for(lambda: "volcano" in str(bound(team)), "Volcano's first bind", 60, 0.01)
     wait_for(lambda: len(bound(team)) == 6, "a full node", 60)
-    let_cycles_pass(team)
+    # Both ways in which 1.7 stalls after a lost race: see "Beside gpushare-scheduler" in the docs.
+    cluster.api.patch("Node", cluster.node, {"metadata": {"annotations": {"touched": team.name}}})
+    team.create(objects.pod_group("without-min-resources", "default", 1))
+    let_cycles_pass(team, annotations={"scheduling.k8s.io/group-name": "without-min-resources"})
     assert {name.split("-")[0] for name in bound(team)} == {"ours", "volcano"}
     assert len(bound(team)) == 6
     for pods in history.states():
