@@ -10,7 +10,6 @@ from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
 from gpushare.kube.client import Json
-from gpushare.model.errors import InvalidValueError
 from gpushare.model.pod import PodFacts, read_pod
 from gpushare.model.stored import describe_faults
 
@@ -68,11 +67,16 @@ def read_sent_pod(pod: Json) -> PodFacts:
 
 
 @contextlib.contextmanager
-def reading_pod() -> Iterator[None]:
+def refusing_as(complaint: str) -> Iterator[None]:
+    """For reading a body by hand, where a missing or mistyped field is the sender's fault."""
     try:
         yield
-    except (KeyError, TypeError, AttributeError, InvalidValueError) as error:
-        raise BadBodyError(f"the body holds no valid pod: {error!r}") from None
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise BadBodyError(f"{complaint}: {error!r:.200}") from None
+
+
+def reading_pod() -> contextlib.AbstractContextManager[None]:
+    return refusing_as("the body holds no valid pod")
 
 
 def parse_pod(pod: Json) -> tuple[PodFacts, str]:

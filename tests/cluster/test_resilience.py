@@ -126,9 +126,7 @@ def test_an_odd_but_valid_pod_stops_nothing(fleet, team):
 def test_a_node_that_fails_a_pod_for_want_of_the_agent_closes_for_a_while(fleet, team, why, closes):
     team.wait_placed(team.create(pod("first", 4)))
     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": why}
-    path = fleet.api.path("Pod", "first", "team") + "/status"
-    body = json.dumps({"status": status}).encode()
-    fleet.api.request("PATCH", path, body, content_type="application/merge-patch+json").checked()
+    fleet.api.patch("Pod", "first/status", {"status": status}, "team")
     time.sleep(1)
     team.wait_placed(second := team.create(pod("held" if closes else "unheld", 16)))
     assert any("agent is down" in e["message"] for e in team.events(second)) == closes

@@ -4,8 +4,8 @@ They are read by hand: a node carries every pod on it, and validating all that w
 than the decision.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -13,7 +13,7 @@ from gpushare.kube.client import Json
 from gpushare.model import names
 from gpushare.model.pod import PodFacts
 from gpushare.placement.gang_victims import Amounts, Candidate
-from gpushare.scheduler.bodies import BadBodyError, read_sent_pod
+from gpushare.scheduler.bodies import read_sent_pod, refusing_as
 
 # Volcano multiplies scalar resources by this.
 SCALE = 1000
@@ -60,12 +60,8 @@ class Gang:
     complete: bool = True
 
 
-@contextmanager
-def reading() -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise BadBodyError(f"the body is not one of Volcano's: {error!r:.200}") from None
+def reading() -> AbstractContextManager[None]:
+    return refusing_as("the body is not one of Volcano's")
 
 
 def asks(task: Json) -> bool:
