@@ -34,7 +34,8 @@ while cu.cuMemAlloc(1 << 30)[0] == cu.CUresult.CUDA_SUCCESS:
     gi += 1
 print("sees", cu.cuMemGetInfo()[2] >> 30, "got", gi)
 """)
-THEN_IDLE = ["sh", "-c", f'"$@"; {IDLE[2]}', "sh", *PROBE]
+# One pipe, since a pod's log keeps no order between stdout and the hook's line on stderr.
+THEN_IDLE = ["sh", "-c", f'"$@" 2>&1; {IDLE[2]}', "sh", *PROBE]
 
 
 @pytest.fixture(scope="module")
