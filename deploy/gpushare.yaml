@@ -79,7 +79,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/managed-by: Helm
 data:
-  installation.json: "{\"maxPodsPerGpu\":0,\"namespace\":\"gpushare\",\"placesGangs\":true,\"release\":\"gpushare\",\"runtimeClassName\":\"nvidia\",\"supervisesJobs\":true,\"tolerations\":[{\"effect\":\"NoSchedule\",\"key\":\"nvidia.com/gpu\",\"operator\":\"Exists\"}],\"translates\":false,\"version\":1,\"volcano\":false}"
+  installation.json: "{\"deviceHandover\":\"envvar\",\"maxPodsPerGpu\":0,\"namespace\":\"gpushare\",\"placesGangs\":true,\"release\":\"gpushare\",\"runtimeClassName\":\"nvidia\",\"supervisesJobs\":true,\"tolerations\":[{\"effect\":\"NoSchedule\",\"key\":\"nvidia.com/gpu\",\"operator\":\"Exists\"}],\"translates\":false,\"version\":1,\"volcano\":false}"
   catalogue.json: "{\"images\":[],\"specs\":[{\"gpuMemory\":\"4Gi\",\"name\":\"small\"},{\"gpuMemory\":\"50%\",\"name\":\"half\"},{\"gpuCount\":1,\"name\":\"whole\"}],\"version\":1}"
 
 ---

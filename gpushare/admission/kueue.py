@@ -75,8 +75,7 @@ def _queue_of(
 
 
 def _mend(container: Container, request: ContainerRequest, mib_each: int) -> str | None:
-    wanted = resources_for(request, mib_each)
-    wanted.pop(names.GPU_MEMORY_BLOCKS, None)
+    wanted = resources_for(request, mib_each, with_blocks=False)
     present = container.resources("limits").keys() | container.resources("requests").keys()
     foreign = foreign_gpu_resource(container) if request.gpu_count else None
     if wanted.keys() <= present and not foreign:

@@ -39,6 +39,7 @@ from gpushare.admission.visible_devices import (
     show_granted_gpus,
 )
 from gpushare.model import names
+from gpushare.model.installation import uses_blocks
 from gpushare.model.objects import Pod
 from gpushare.model.request import ContainerRequest, Request
 
@@ -130,7 +131,10 @@ def _count(
     findings: Findings,
 ) -> None:
     overhead = settings.context_overhead_mib
-    resources = resources_for(request, counted_size(request, capacity, overhead)) if request else {}
+    resources = {}
+    if request:
+        size = counted_size(request, capacity, overhead)
+        resources = resources_for(request, size, uses_blocks(settings.device_handover))
     write_resources(container, resources)
     if request and capacity:
         warn_if_it_never_fits(request, container.path, capacity, overhead, findings)

@@ -29,7 +29,7 @@ def validate_queue(request: Json, settings: AdmissionSettings, ledger: Ledger) -
         if (path, name, typed) not in unchanged:
             with findings.reading(f"spec.{path}[{name}]"):
                 _check(name, str(typed), settings.context_overhead_mib)
-    findings.warnings += deserved_traps(request["object"])
+    findings.warnings += deserved_traps(request["object"], settings.device_handover)
     return verdict(findings)
 
 

@@ -8,12 +8,14 @@ from gpushare.model.sizes import format_size
 _OURS = (names.GPU_MEMORY, names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS)
 
 
-def resources_for(request: ContainerRequest, mib_each: int) -> dict[str, str]:
+def resources_for(
+    request: ContainerRequest, mib_each: int, with_blocks: bool = True
+) -> dict[str, str]:
     resources = {}
     if request.gpu_count:
         resources[names.GPU_MEMORY] = format_size(request.gpu_count * mib_each)
         # A kubelet restart kills a pod whose plain init container holds a plugin's devices.
-        if request.kind != "init":
+        if with_blocks and request.kind != "init":
             # Without a block the kubelet would never call the agent.
             blocks = max(1, mib_each // names.BLOCK_MIB)
             resources[names.GPU_MEMORY_BLOCKS] = str(request.gpu_count * blocks)

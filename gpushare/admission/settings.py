@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from gpushare.model.installation import Handover
 from gpushare.model.selector import Spec
 from gpushare.model.sizes import DEFAULT_CONTEXT_OVERHEAD_MIB, parse_overhead
 
@@ -20,7 +21,7 @@ class AdmissionSettings(Spec):
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     image_pull_secrets: tuple[dict[str, str], ...] = ()
     runtime_class_name: str | None = "nvidia"
-    device_handover: Literal["envvar", "volume-mounts", "cdi"] = "envvar"
+    device_handover: Handover = "envvar"
     # In MiB. None stands for `auto`.
     context_overhead: _Overhead = None
     tolerations: tuple[dict[str, Any], ...] = ()

@@ -55,7 +55,7 @@ def gpu_edits(
     if settings.device_handover == "cdi":
         devices = grant.gpu_names(settings.cdi_kind or _GENERATED_KIND)
         return ContainerEdits({_VISIBLE_DEVICES: "void"}, cdi_devices=tuple(devices))
-    by_variable = settings.device_handover == "envvar"
+    by_variable = settings.device_handover != "volume-mounts"
     variable = ",".join(grant.gpu_names(cdi_kind)) if by_variable else _MOUNTS_FOLDER
     # With the variable too: a toolkit that ignores it reads these, and others pass them over.
     folder = f"{_MOUNTS_FOLDER}/cdi/{cdi_kind}" if cdi_kind else _MOUNTS_FOLDER

@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 
 from gpushare.model.errors import InvalidValueError
+from gpushare.model.installation import Handover
 from gpushare.model.selector import Spec
 from gpushare.model.sizes import parse_bandwidth
 from gpushare.model.stored import describe_faults
 
-Handover = Literal["envvar", "volume-mounts", "cdi"]
 _Rate = Annotated[int, BeforeValidator(lambda value: parse_bandwidth(str(value))), Field(gt=0)]
 
 

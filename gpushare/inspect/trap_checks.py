@@ -25,10 +25,11 @@ def resource_quotas(evidence: Evidence) -> Diagnoses:
 
 
 def deserved(evidence: Evidence) -> Diagnoses:
+    handover = evidence.installation.device_handover or "envvar"
     # Volcano writes the root queue's amounts itself.
     for queue in evidence.volcano_queues if evidence.installation.volcano else ():
         if queue["metadata"]["name"] != "root":
-            yield from _warnings("Queue", queue, deserved_traps(queue))
+            yield from _warnings("Queue", queue, deserved_traps(queue, handover))
 
 
 def _warnings(kind: str, resource: Json, traps: Iterable[Finding]) -> Diagnoses:

@@ -1,7 +1,7 @@
 """How a cluster's gpushare is set up, as the chart tells the command line."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from pydantic import with_config
 
@@ -9,6 +9,14 @@ from gpushare.model.objects import PodSpec
 from gpushare.model.quota import Size
 from gpushare.model.sizes import DEFAULT_CONTEXT_OVERHEAD_MIB
 from gpushare.model.stored import STORED, Format
+
+# The chart's deviceHandover: the way in which a grant's devices reach its containers.
+Handover = Literal["envvar", "volume-mounts", "cdi", "runtime"]
+
+
+def uses_blocks(handover: str) -> bool:
+    """Whether GPU pods carry device-plugin handles, so that the kubelet asks the agent for them."""
+    return handover in ("envvar", "volume-mounts", "cdi")
 
 
 @with_config(STORED)
@@ -29,6 +37,8 @@ class Installation:
     driver_limits: bool = False
     # Whether it knows the annotations of gangs. An earlier release refuses them.
     places_gangs: bool = False
+    # Not a Handover, as a later release may have more. None where the chart does not say.
+    device_handover: str | None = None
 
     def pod_spec(self) -> PodSpec:
         """What an admitted pod has that decides which nodes it may use."""

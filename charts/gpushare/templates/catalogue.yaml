@@ -14,6 +14,7 @@
 {{- $_ := set $installation "driverLimits" true }}
 {{- end }}
 {{- $_ := set $installation "placesGangs" true }}
+{{- $_ := set $installation "deviceHandover" .Values.deviceHandover }}
 # What the command line reads. Users' releases may differ from the chart's, so both have a version.
 apiVersion: v1
 kind: ConfigMap

@@ -123,7 +123,7 @@ def _we_wrote(container: Container, name: str, before: ContainerRequest | None) 
         if before.gpu_percent is not None and name == names.GPU_MEMORY:
             # A share's size is not stored. An edited limit no longer matches its blocks.
             size = int(parse_quantity(str(limits[name])) / MIB / before.gpu_count)
-        written = resources_for(before, size)
+        written = resources_for(before, size, with_blocks=names.GPU_MEMORY_BLOCKS in limits)
         checked = (name, names.GPU_MEMORY_BLOCKS) if name == names.GPU_MEMORY else (name,)
         return all(
             parse_quantity(str(limits.get(key, 0))) == parse_quantity(written.get(key, 0))
