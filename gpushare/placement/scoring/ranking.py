@@ -16,6 +16,9 @@ from gpushare.placement.needs import least_total
 from gpushare.placement.pools import PoolAccess
 from gpushare.placement.scoring.preferences import Preferences
 from gpushare.placement.scoring.scores import DOUBTFUL, Shape
+from gpushare.placement.scoring.table import Ints
+
+_FEW_NAMES = 100
 
 
 class Ranking:
@@ -39,15 +42,25 @@ class Ranking:
 
     def candidates(self, names: Sequence[str]) -> Iterator[tuple[str, bool]]:
         """The nodes that may fit, best first, and whether the arrays hold a way to fit there."""
-        table = self._ledger.table
-        rows = table.rows(names)
-        rows = rows[rows > 0]
-        if self._pod.asks:
-            if any(map(self._surely_exceeds, self._caps)):
+        table, first = self._ledger.table, None
+        every_row = table.all_rows()
+        if self._pod.asks and any(map(self._surely_exceeds, self._caps)):
+            return
+        # Finding a thousand names costs more than weighing the few nodes that are not among them.
+        if len(names) > max(_FEW_NAMES, table.node_count // 2):
+            if not (best := next(self._ranked(every_row), None)):
                 return
-            if self._ledger.pools:
-                allowed = np.array([self._pools.allows(zone) for zone in table.zone_numbers])
-                rows = rows[allowed[table.zone[rows]]]
+            if best[0] in names:
+                first = best[0]
+                yield best
+        yield from (pair for pair in self._ranked(table.rows(names)) if pair[0] != first)
+
+    def _ranked(self, rows: Ints) -> Iterator[tuple[str, bool]]:
+        table = self._ledger.table
+        rows = rows[rows > 0]
+        if self._pod.asks and self._ledger.pools:
+            allowed = np.array([self._pools.allows(zone) for zone in table.zone_numbers])
+            rows = rows[allowed[table.zone[rows]]]
         shape = self._shape()
         cost = self._ledger.scores.costs(shape, rows).cost[rows]
         if cost.min(initial=np.inf) == np.inf:

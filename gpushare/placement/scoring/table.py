@@ -62,6 +62,7 @@ class NodeTable:
         self._touched: set[str] = set()
         self._rows: dict[str, int] = {}
         self._spare_rows: list[int] = []
+        self._used_rows: Ints = np.zeros(0, np.intp)
         self._clock = 0
         self._kind_numbers: dict[CardKind, int] = {("", 1): 0}
         self.zone_numbers: dict[frozenset[str], int] = {frozenset(): 0}
@@ -94,6 +95,12 @@ class NodeTable:
             self._refresh()
         return np.fromiter(map(self._rows.get, names, repeat(0)), np.intp, len(names))
 
+    def all_rows(self) -> Ints:
+        """Brings the arrays up to date, and gives the row of every node."""
+        if self._touched:
+            self._refresh()
+        return self._used_rows
+
     def needs(self, container: ContainerRequest) -> Floats:
         """The MiB that it needs on each kind of card, and infinity on those that will not do."""
         needs = (need_on(container, *kind, self._settings) or np.inf for kind in self.kinds[1:])
@@ -114,6 +121,8 @@ class NodeTable:
                 for index in self.images, self.services, self.soft_taints:
                     index.write(row, ())
         self._touched.clear()
+        if added or len(self._used_rows) != len(self._rows):
+            self._used_rows = np.array(sorted(self._rows.values()), np.intp)
         if added:
             self.order[[self._rows[name] for name in sorted(self._rows)]] = range(len(self._rows))
 

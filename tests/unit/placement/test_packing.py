@@ -142,3 +142,19 @@ def test_with_departures_a_mix_that_fills_no_card_is_weighed(asked):
     turn_over(ledger, asked)
     ledger.set_pod(pod(asked))
     assert choose(ledger, pod(1), ["a"]).best == "a"
+
+
+@pytest.mark.parametrize("left_out", [0, 1, 40])
+def test_naming_most_of_the_nodes_ranks_them_as_naming_a_few_at_a_time_does(left_out):
+    rng = random.Random(left_out)
+    held = [running(f"n{i}/0", rng.randrange(1, 16)) for i in range(200)]
+    ledger = cluster(*(node(f"n{i}", 16) for i in range(200)), *held)
+    ledger.remove_node("n7")
+    waiting = pod(4)
+    named = choose(ledger, waiting, list(ledger.nodes)).ranking()[left_out:]
+    shuffled = rng.sample(named, len(named))
+    assert len(named) > 100
+    assert choose(ledger, waiting, [*shuffled, "n7", "unknown"]).ranking() == named
+    assert choose(ledger, waiting, shuffled[:50]).ranking() == [
+        name for name in named if name in shuffled[:50]
+    ]
