@@ -31,6 +31,13 @@ contextOverhead: auto
 # nodes with driver R615, cgroup v2 and a toolkit in a CDI mode. See docs/tasks/hardening.md.
 driverLimits: false
 
+compute:
+  # -- Experimental: divide GPUs' time on nodes labelled `gpushare.io/compute=true`.
+  enabled: false
+  # -- How much work a container may have queued on a contended GPU. Keep it above the GPU's own
+  # time slice. More makes critical containers wait longer.
+  queueTargetMilliseconds: 4
+
 admission:
   # -- Added to pods that ask for a GPU or RDMA.
   tolerations:

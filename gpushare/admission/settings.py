@@ -28,6 +28,7 @@ class AdmissionSettings(Spec):
     volcano: bool = False
     openshift: bool = False
     driver_limits: bool = False
+    compute: bool = False
     translate: bool = False
     # Only `check` sets this, in place of a namespace's label.
     namespace_default: str | None = None

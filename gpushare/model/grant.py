@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AwareDatetime, Field, with_config
 
 from gpushare.model import names
+from gpushare.model.cards.compute import ComputeGrant
 from gpushare.model.lifetime import Kind, peak_use
 from gpushare.model.resources import CardResources
 from gpushare.model.stored import STORED, Fields, Format, Version
@@ -38,10 +39,17 @@ class ContainerGrant:
     nics: tuple[NicGrant, ...] = ()
     # True when the container asked for whole GPUs.
     whole: bool = False
+    # None where its launches are neither held nor measured.
+    compute: ComputeGrant | None = None
 
     @property
     def hooked(self) -> bool:
         return bool(self.gpus) and not self.whole
+
+    @property
+    def controlled(self) -> bool:
+        """Whether it waits for its turn on the GPU."""
+        return self.compute is not None and self.compute.controlled
 
     def gpu_names(self, cdi_kind: str | None) -> list[str]:
         """As the container toolkit of a node with that ``Inventory.cdi_kind`` takes them."""
@@ -69,6 +77,13 @@ class Grant:
             return {}
         return peak_use(
             (c.kind, {(g.uuid, name): amount for g in c.gpus for name, amount in g.resources})
+            for c in self.containers
+        )
+
+    def compute_use(self) -> dict[str, int]:
+        """The percent of their time that the pod books, by GPU UUID."""
+        return peak_use(
+            (c.kind, {g.uuid: c.compute.percent for g in c.gpus} if c.compute else {})
             for c in self.containers
         )
 
@@ -101,6 +116,15 @@ def _as_version_1(fields: Fields) -> Fields:
     return fields
 
 
+def _promises_no_compute(grant: Grant) -> bool:
+    """A release that divides no time can do without the defaults."""
+    return all(c.compute is None or c.compute.is_default for c in grant.containers)
+
+
 _FORMAT = Format(
-    "grant", Grant, Version(lambda g: not g.resource_use(), write=_as_version_1), Version()
+    "grant",
+    Grant,
+    Version(lambda g: not g.resource_use() and _promises_no_compute(g), write=_as_version_1),
+    Version(_promises_no_compute),
+    Version(),
 )

@@ -35,6 +35,7 @@ class Installation:
     # Whether its scheduler counts jobs' failures and ends their other workers.
     supervises_jobs: bool = False
     driver_limits: bool = False
+    compute: bool = False
     # Whether it knows the annotations of gangs. An earlier release refuses them.
     places_gangs: bool = False
     # Not a Handover, as a later release may have more. None where the chart does not say.

@@ -23,6 +23,7 @@ ONLY_NO_NEW_PODS = (NO_ANSWER, NVML_CLOSED, IS_CORDONED)
 CORDONED, RELEASED = "cordoned", "released"
 
 DRIVER_LIMITS_READY = "ready"
+COMPUTE_READY = "ready"
 
 # As sysfs spells them, the preferred one first.
 INFINIBAND, ETHERNET = "InfiniBand", "Ethernet"
@@ -52,6 +53,8 @@ class Gpu:
     cordon: str | None = None
     # An XID that needs a reset, where the driver will not say when there has been one.
     reset_xid: int | None = None
+    # Why it offers no guarantee of compute, where the grants on it do not show that.
+    uncontrolled: str | None = None
 
 
 @with_config(STORED)
@@ -82,6 +85,12 @@ class Inventory:
     driver_limits: str | None = None
     # With NICs: how much memory a container may lock, if that is known to be limited.
     memlock_mib: int | None = None
+    # Where the node is meant to divide its GPUs' time: COMPUTE_READY, or why it cannot.
+    compute: str | None = None
+
+    @property
+    def controls_compute(self) -> bool:
+        return self.compute == COMPUTE_READY
 
     @property
     def why_no_driver_limits(self) -> str | None:

@@ -43,6 +43,8 @@ BLOCK_MIB = 256
 FOREIGN_NIC = re.compile(r"rdma/.*|vpc\.amazonaws\.com/efa|nvidia\.com/(hostdev|mlnxnics)")
 
 NODE_ENABLED = f"{DOMAIN}/enabled"
+# A node's label: with "true" and the chart's compute.enabled, its GPUs' time is divided.
+NODE_COMPUTE = f"{DOMAIN}/compute"
 # A namespace's label: what a bare nvidia.com/gpu is given there.
 NVIDIA_GPU_MEANS = f"{DOMAIN}/nvidia-gpu"
 COMPONENT_LABEL = "app.kubernetes.io/component"

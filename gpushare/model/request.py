@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, with_config
 
+from gpushare.model.cards.compute import ComputeRequest
 from gpushare.model.cards.names import NOT, allows_model, describe_choice
 from gpushare.model.lifetime import Kind
 from gpushare.model.resources import CardResources
@@ -34,6 +35,7 @@ class ContainerRequest:
     # The same for all of a pod's containers that have RDMA.
     rdma_link_layer: str | None = None
     gpu_uuids: tuple[str, ...] = ()
+    compute: ComputeRequest | None = None
 
     def __post_init__(self) -> None:
         sizes = (self.gpu_memory_mib is not None) + (self.gpu_percent is not None)
@@ -41,11 +43,18 @@ class ContainerRequest:
             raise ValueError("GPUs need either a size or a share, and those need GPUs")
         if self.resources and not self.gpu_count:
             raise ValueError("a GPU's resources need GPUs")
+        if self.compute and not (self.hooked and self.runs_alone):
+            raise ValueError("compute needs part of one GPU, and no RDMA")
 
     @property
     def hooked(self) -> bool:
         """Whole GPUs need no limit."""
         return self.gpu_count > 0 and self.gpu_percent != 100
+
+    @property
+    def runs_alone(self) -> bool:
+        """Otherwise it may be a rank of a collective, and holding one rank stalls them all."""
+        return self.gpu_count == 1 and not self.rdma_gbps
 
     def memory_on(self, offered_mib: int) -> int:
         """The MiB that it needs on a GPU which offers that much."""
@@ -94,6 +103,10 @@ class Request:
     # Its containers have the variables that fail them on a node without the driver's own limits.
     driver_limits: bool = False
 
+    @property
+    def names_compute(self) -> bool:
+        return any(c.compute for c in self.containers)
+
     def to_json(self) -> str:
         return _FORMAT.dump(self)
 
@@ -104,7 +117,7 @@ class Request:
 
 
 def _version_1_can_say(request: Request) -> bool:
-    if request.gang or request.driver_limits or not request.borrow:
+    if request.gang or request.driver_limits or not request.borrow or request.names_compute:
         return False
     if any(model.startswith(NOT) for c in request.containers for model in c.gpu_models):
         return False
@@ -118,4 +131,10 @@ def _as_version_1(fields: Fields) -> Fields:
     return fields
 
 
-_FORMAT = Format("request", Request, Version(_version_1_can_say, write=_as_version_1), Version())
+_FORMAT = Format(
+    "request",
+    Request,
+    Version(_version_1_can_say, write=_as_version_1),
+    Version(lambda request: not request.names_compute),
+    Version(),
+)

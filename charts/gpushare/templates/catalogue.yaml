@@ -13,6 +13,9 @@
 {{- if .Values.driverLimits }}
 {{- $_ := set $installation "driverLimits" true }}
 {{- end }}
+{{- if (.Values.compute | default dict).enabled }}
+{{- $_ := set $installation "compute" true }}
+{{- end }}
 {{- $_ := set $installation "placesGangs" true }}
 {{- $_ := set $installation "deviceHandover" .Values.deviceHandover }}
 # What the command line reads. Users' releases may differ from the chart's, so both have a version.

@@ -2,6 +2,7 @@
 {{- $shared := dict "image" (include "gpushare.image" .) "imagePullPolicy" .Values.image.pullPolicy "runtimeClassName" .Values.runtimeClassName "deviceHandover" .Values.deviceHandover "contextOverhead" (toString .Values.contextOverhead) "volcano" .Values.volcano.enabled -}}
 {{- if include "gpushare.onOpenShift" . }}{{ $_ := set $shared "openshift" true }}{{ end -}}
 {{- if .Values.driverLimits }}{{ $_ := set $shared "driverLimits" true }}{{ end -}}
+{{- if (.Values.compute | default dict).enabled }}{{ $_ := set $shared "compute" true }}{{ end -}}
 gpushare.yaml: |
   admission:
     {{- toYaml (merge $shared .Values.admission) | nindent 4 }}

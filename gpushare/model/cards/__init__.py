@@ -1,1 +1,1 @@
-"""How a kind of card is named, in requests and in node labels."""
+"""How a kind of card is named, in requests and in node labels, and how its time is divided."""
