@@ -32,7 +32,7 @@ def error_list(cuda_header: Path) -> str:
 
 
 def compile_library(output: Path, folder: str, includes: list[Path]) -> int:
-    sources = [HERE / "state.c", *sorted((HERE / folder).glob("*.c"))]
+    sources = [*sorted(HERE.glob("*.c")), *sorted((HERE / folder).glob("*.c"))]
     command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, f"-Wl,-soname,{output.name}"]
     command += [f"-I{HERE}", *(f"-isystem{include}" for include in includes)]
     return subprocess.run([*command, "-o", output, *sources], check=False).returncode

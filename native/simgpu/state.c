@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FOLDER_IN_CONTAINERS "/.simgpu"
 #define CGROUP_IN_CONTAINERS "/.simgpu-cgroup"
 enum { HOLDERS_BETWEEN_SWEEPS = 64 };
 

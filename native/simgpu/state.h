@@ -11,6 +11,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define FOLDER_IN_CONTAINERS "/.simgpu"
+
 enum { STATE_VERSION = 1, MAX_GPUS = 16, MAX_HOLDERS = 4096, MAX_LINKS = 32 };
 enum { MAX_XIDS = 256, MAX_FAULTS = 32, MAX_LIMITS = 1024, NVSWITCH = -1, EVERY_GPU = -1 };
 enum { COMPUTE_MAJOR = 9, COMPUTE_MINOR = 0 };

@@ -22,7 +22,7 @@ LIBRARIES = ("libcuda.so.1", "libnvidia-ml.so.1")
 
 # Between them, searched by every distribution's loader without ldconfig or a variable.
 _LIBRARY_FOLDERS = ("/usr/lib", "/usr/lib64")
-_STATE_IN_CONTAINERS = "/.simgpu"  # also in native/simgpu/state.c
+_STATE_IN_CONTAINERS = "/.simgpu"  # also in native/simgpu/state.h
 _CONTROL_NODES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _NULL_MAJOR, _NULL_MINOR = 1, 3
 _CDI_SPEC = "nvidia.json"

@@ -26,6 +26,7 @@ from gpushare.sandbox.hardware.state import (
     SimulatedGpu,
     StateFile,
 )
+from gpushare.sandbox.hardware.timeline import TimelineFile
 
 _PACKAGED_LIBRARIES = Path(__file__).parent / "lib"
 _DEFAULT_DRIVER = SimDriver()
@@ -75,6 +76,8 @@ class Machine:
         for shared in ("lib", "state"):
             (folder / shared).chmod(0o755)
         StateFile.create(folder / "state/gpus")
+        for index in range(len(gpus)):
+            TimelineFile(folder / "state", index).create()
         parts = {"gpus": list(map(asdict, gpus)), "nics": list(map(asdict, nics))}
         (folder / "machine.json").write_text(json.dumps({"version": VERSION} | parts, indent=2))
         machine = cls(folder)
@@ -124,6 +127,14 @@ class Machine:
         """The processes that have a context on a card."""
         self._gpu(index)
         return self._file.processes(index)
+
+    def useful_seconds(self, index: int) -> dict[int, float]:
+        """How long each process's kernels have run on a card, by its ID on the node."""
+        return self.timeline(index).useful_seconds()
+
+    def timeline(self, index: int) -> TimelineFile:
+        self._gpu(index)
+        return TimelineFile(self.folder / "state", index)
 
     def inject_xid(self, index: int, xid: int, *, asks_for_reset: bool = True) -> None:
         """Send an XID to NVML's listeners. After a grave one, the card asks for a reset."""

@@ -1,5 +1,5 @@
 /* Contexts, primary contexts, and each thread's stack of them. */
-#include "driver.h"
+#include "queue.h"
 
 enum { STACK_DEPTH = 64 };
 
@@ -18,6 +18,7 @@ CUresult context_or_current(CUcontext handle, CUcontext *context) {
 
 static void deactivate(CUcontext context) {
     if (!context->active) return;
+    queue_drop(context);
     objects_destroy_owned(context);
     refund(context->gpu, context->own_bytes + context->limit_bytes);
     context->limit_bytes = 0;
@@ -180,6 +181,7 @@ CUresult cuCtxSynchronize_v2(CUcontext context) {
     TRY(context_or_current(context, &context));
     TRY(captures_allow_synchronising(context));
     REQUIRE(!state->gpus[context->gpu].lost, CUDA_ERROR_UNKNOWN);
+    queue_await_context(context);
     pools_synchronised();
     return CUDA_SUCCESS;
 }

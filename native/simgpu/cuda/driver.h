@@ -1,6 +1,7 @@
 /* What the parts of the simulated libcuda share. All of it is guarded by one lock per process. */
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,6 +36,8 @@ static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 /* process.c. A "gpu" is an index on the machine; a CUdevice is this process's number for one. */
 CUresult driver_enter(void);
 void driver_leave(CUresult *entered);
+/* Lets go of the lock until a signal, or for so long. UINT64_MAX is for ever. */
+void driver_wait(pthread_cond_t *condition, uint64_t nanoseconds);
 extern int own_holder, device_count;
 CUresult gpu_of(CUdevice device, int *gpu);
 CUresult gpu_at(const CUmemLocation *location, int *gpu);
@@ -123,6 +126,12 @@ struct CUctx_st {
 };
 
 CUresult context_or_current(CUcontext handle, CUcontext *context);
+
+/* host.c */
+CUresult contents_at(CUdeviceptr address, size_t size, char **contents);
+
+/* launch.c */
+CUfunction kernel_named(const char *name, CUmodule module);
 
 /* memory.c */
 CUresult memory_free(CUdeviceptr address, bool in_stream_order);

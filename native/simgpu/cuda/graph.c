@@ -27,6 +27,7 @@ static void append(CUgraph graph, struct graph_memory *memory, bool frees) {
 }
 
 void graph_copy_memory_nodes(CUgraph to, CUgraph from) {
+    to->duration_ns += from->duration_ns;
     for (CUgraphNode node = from->first; node; node = node->next)
         if (node->child) graph_copy_memory_nodes(to, node->child);
         else append(to, node->memory, node->frees);

@@ -21,6 +21,7 @@ struct CUgraphNode_st {
 struct CUgraph_st {
     struct object object;
     CUgraphNode first, last;
+    uint64_t duration_ns; /* of the kernels that were captured into it */
     bool frees_on_launch, is_child;
     int gpu;          /* where an executable graph was made, */
     uint64_t charged; /* and what it takes there */

@@ -1,6 +1,7 @@
 /* Running graphs. An allocation node has its address at once, and memory from the first upload or
  * launch. That stays with the device, even after the graph is gone, until cuDeviceGraphMemTrim. */
 #include "graph.h"
+#include "queue.h"
 
 static struct footprint {
     uint64_t live, used, used_high, reserved, reserved_high;
@@ -60,7 +61,8 @@ static CUresult submit(CUgraphExec handle, CUstream stream, bool launch) {
     TRY(map_memory(graph));
     for (CUgraphNode node = graph->first; launch && node; node = node->next)
         set_live(node->memory, !node->frees);
-    return CUDA_SUCCESS;
+    if (!launch) return CUDA_SUCCESS;
+    return stream_submit(stream, (struct task){.work.duration_ns = graph->duration_ns});
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) { return submit(graph, stream, true); }
@@ -141,6 +143,7 @@ CUresult cuGraphExecUpdate(CUgraphExec handle, CUgraph graph, CUgraphNode *faile
     if (same_shape) {
         struct CUgraph_st before = *old;
         old->first = new->first, old->last = new->last;
+        old->duration_ns = new->duration_ns;
         new->first = before.first;
     }
     object_destroy(new);

@@ -43,6 +43,7 @@ CUresult cuMemFreeHost(void *memory) {
 CUresult cuMemHostRegister_v2(void *memory, size_t size, UNUSED unsigned flags) {
     ENTER_CONTEXT(context);
     VALID(memory && size);
+    TRY(captures_allow_unsafe_call());
     REQUIRE(!range_overlapping((CUdeviceptr)memory, size),
             CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     add_host_memory(REGISTERED_MEMORY, context, memory, size);
@@ -65,7 +66,7 @@ CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *address, void *memory, unsign
     return CUDA_SUCCESS;
 }
 
-static CUresult contents_at(CUdeviceptr address, size_t size, char **contents) {
+CUresult contents_at(CUdeviceptr address, size_t size, char **contents) {
     struct range *range = range_overlapping(address, 1);
     VALID(range && size <= range->base + range->size - address);
     if (!range->contents) range->contents = map_host_memory(range->size);

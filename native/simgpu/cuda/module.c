@@ -1,5 +1,5 @@
-/* Modules and libraries, which take memory that no allocation call shows, and kernels, which do
- * nothing. Any image loads, and has a kernel of any name. */
+/* Modules and libraries, which take memory that no allocation call shows.
+ * Any image loads, and has a kernel of any name. */
 #include <unistd.h>
 
 #include "driver.h"
@@ -55,7 +55,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     ENTER();
     REQUIRE(object_is(module, MODULE), CUDA_ERROR_INVALID_HANDLE);
     VALID(function && name);
-    *function = (CUfunction)module;
+    *function = kernel_named(name, module);
     return CUDA_SUCCESS;
 }
 
@@ -93,20 +93,3 @@ CUresult cuLibraryUnload(CUlibrary library) {
     object_destroy(library);
     return CUDA_SUCCESS;
 }
-
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-static CUresult launch(CUstream stream) {
-    ENTER();
-    CUcontext context;
-    struct capture *capture;
-    return stream_use(stream, &context, &capture);
-}
-
-#define LAUNCH_PARAMETERS                                                                          \
-    CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,      \
-        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,                \
-        void **arguments, void **extra
-
-CUresult cuLaunchKernel(LAUNCH_PARAMETERS) { return launch(stream); }
-CUresult cuLaunchKernel_ptsz(LAUNCH_PARAMETERS) { return launch(per_thread(stream)); }

@@ -1,8 +1,9 @@
 /* A process's start with the driver: cuInit, its numbering of GPUs, fork, and what it holds. */
-#include <pthread.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "driver.h"
+#include "shared_time.h"
 
 int own_holder, device_count;
 
@@ -18,6 +19,18 @@ CUresult driver_enter(void) {
 
 void driver_leave(UNUSED CUresult *entered) { pthread_mutex_unlock(&lock); }
 
+void driver_wait(pthread_cond_t *condition, uint64_t nanoseconds) {
+    if (nanoseconds == UINT64_MAX) {
+        pthread_cond_wait(condition, &lock);
+        return;
+    }
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    nanoseconds += until.tv_nsec;
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    pthread_cond_timedwait(condition, &lock, &until);
+}
+
 static void before_fork(void) { pthread_mutex_lock(&lock); }
 static void in_parent(void) { pthread_mutex_unlock(&lock); }
 
@@ -28,6 +41,7 @@ static void in_child(void) {
         close(holder_descriptor);
     }
     state_close_after_fork();
+    time_close_after_fork();
     pthread_mutex_unlock(&lock);
 }
 

@@ -1,7 +1,6 @@
-/* Streams, events and stream capture. Work is done the moment it is submitted. */
-#include <pthread.h>
-
-#include "driver.h"
+/* Streams, events and stream capture. */
+#include "graph.h"
+#include "queue.h"
 
 struct capture {
     struct object object;
@@ -14,6 +13,7 @@ struct capture {
 
 struct CUstream_st {
     struct object object;
+    unsigned long long id; /* given at its first use */
     bool blocking, is_per_thread;
     pthread_t thread;
     struct capture *capture;
@@ -23,6 +23,7 @@ struct CUevent_st {
     struct object object;
     struct capture *capture;
     struct moment recorded;
+    struct ticket ticket;
 };
 
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -102,6 +103,39 @@ CUresult stream_use(CUstream handle, CUcontext *context, struct capture **captur
     return (*capture)->invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
+/* Of a stream that stream_use has accepted. Odd IDs are the contexts' legacy streams. */
+static struct lane lane_of(CUstream handle) {
+    static unsigned long long last_id;
+    CUstream stream = NULL;
+    CUcontext context = NULL;
+    find_stream(handle, &stream, &context);
+    if (!stream) return (struct lane){context, 2 * context->id - 1, .legacy = true};
+    if (!stream->id) stream->id = last_id += 2;
+    return (struct lane){context, stream->id, .blocking = stream->blocking};
+}
+
+CUresult stream_submit(CUstream handle, struct task task) {
+    CUcontext context;
+    struct capture *capture;
+    TRY(stream_use(handle, &context, &capture));
+    if (!capture) {
+        if (task.work.kind == WORK_KERNEL && !task.work.duration_ns && !queue_is_used())
+            return CUDA_SUCCESS;
+        return queue_submit(lane_of(handle), task);
+    }
+    /* Only kernels are replayed, so anything else fails here instead of going missing. */
+    if (task.work.kind != WORK_KERNEL) return invalidate(capture, CUDA_ERROR_NOT_SUPPORTED);
+    capture->graph->duration_ns += task.work.duration_ns;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long *id) {
+    ENTER_STREAM(handle);
+    VALID(id);
+    *id = lane_of(handle).id;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
     ENTER_CONTEXT(context);
     VALID(handle && flags <= CU_STREAM_NON_BLOCKING);
@@ -136,8 +170,10 @@ CUresult cuStreamGetDevice(CUstream handle, CUdevice *device) {
     return CUDA_SUCCESS;
 }
 
-static CUresult finish_work(bool synchronise) {
+static CUresult finish_work(struct ticket ticket, bool synchronise) {
     TRY(captures_allow_unsafe_call());
+    if (synchronise) queue_await(ticket);
+    else REQUIRE(queue_has_passed(ticket), CUDA_ERROR_NOT_READY);
     if (synchronise) pools_synchronised();
     return objects[PENDING_FREE] ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
@@ -148,7 +184,9 @@ static CUresult wait_for_stream(CUstream handle, bool synchronise) {
     struct capture *capture;
     TRY(stream_use(handle, &context, &capture));
     if (capture) return invalidate(capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    return finish_work(synchronise);
+    struct ticket ticket = {0};
+    if (queue_is_used()) TRY(queue_ticket(lane_of(handle), &ticket));
+    return finish_work(ticket, synchronise);
 }
 
 CUresult cuStreamSynchronize(CUstream handle) { return wait_for_stream(handle, true); }
@@ -229,13 +267,18 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER_EVENT(event);
     CUcontext context;
     event->recorded = pools_moment(stream);
-    return stream_use(stream, &context, &event->capture);
+    TRY(stream_use(stream, &context, &event->capture));
+    if (event->capture || !queue_is_used()) return CUDA_SUCCESS;
+    struct ticket ticket;
+    TRY(queue_ticket(lane_of(stream), &ticket));
+    if (object_is(event, EVENT)) event->ticket = ticket;
+    return CUDA_SUCCESS;
 }
 
 static CUresult wait_for_event(CUevent event, bool synchronise) {
     ENTER_EVENT(event);
     if (event->capture) return invalidate(event->capture, CUDA_ERROR_CAPTURED_EVENT);
-    return finish_work(synchronise);
+    return finish_work(event->ticket, synchronise);
 }
 
 CUresult cuEventSynchronize(CUevent event) { return wait_for_event(event, true); }
@@ -246,7 +289,9 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, UNUSED unsigned flags
     ENTER_STREAM(handle);
     REQUIRE(object_is(event, EVENT), CUDA_ERROR_INVALID_HANDLE);
     pools_follow(handle, event->recorded);
-    if (!event->capture) return CUDA_SUCCESS;
+    if (!event->capture)
+        return stream && stream->capture ? CUDA_SUCCESS
+                                         : queue_follow(lane_of(handle), event->ticket);
     if (!stream) return invalidate(event->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
     if (stream->capture && stream->capture != event->capture)
         return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);

@@ -51,3 +51,7 @@ CUresult cuStreamWaitEvent_ptsz(CUstream stream, CUevent event, unsigned flags) 
 CUresult cuEventRecord_ptsz(CUevent event, CUstream stream) {
     return cuEventRecord(event, per_thread(stream));
 }
+
+CUresult cuStreamGetId_ptsz(CUstream stream, unsigned long long *id) {
+    return cuStreamGetId(per_thread(stream), id);
+}

@@ -75,12 +75,6 @@ nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *count
     ANSWER(count, 0);
 }
 
-nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
-    ENTER_DEVICE(device);
-    REQUIRE(!card(device)->mig, NVML_ERROR_NOT_SUPPORTED);
-    ANSWER(rates, (nvmlUtilization_t){.gpu = card(device)->utilisation});
-}
-
 static nvmlPciInfo_t pci_info(unsigned bus, unsigned id) {
     nvmlPciInfo_t info = {.bus = bus, .pciDeviceId = id};
     snprintf(info.busId, sizeof info.busId, "%08X:%02X:00.0", 0, bus);
