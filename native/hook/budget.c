@@ -16,7 +16,8 @@ static bool change(struct gs_gpu *gpu, uint64_t more, uint64_t less, uint64_t ce
 static bool charge_if_it_fits(struct gs_gpu *gpu, uint64_t bytes)
 {
     gs_lock();
-    bool fits = change(gpu, bytes, 0, gs_minus(gpu->limit, gs_tally_correction(row_of(gpu))));
+    uint64_t ceiling = gs_minus(GS_LOAD(gpu->limit), gs_tally_correction(row_of(gpu)));
+    bool fits = change(gpu, bytes, 0, ceiling);
     gs_unlock();
     return fits;
 }
@@ -32,6 +33,14 @@ bool gs_is_usable(struct gs_gpu *gpu)
     return GS_LOAD(gpu->usable) || set_up_quietly(gpu);
 }
 
+uint64_t gs_current_limit(struct gs_gpu *gpu)
+{
+    uint64_t written = gs.settings.in_pod ? gs_read_pod_limit(gpu->uuid) : 0, known;
+    while ((known = GS_LOAD(gpu->limit)) < written)
+        GS_SWAP_IF(gpu->limit, known, written);
+    return known;
+}
+
 bool gs_try_charge(struct gs_gpu *gpu, uint64_t bytes)
 {
     if (!gs_is_usable(gpu))
@@ -39,6 +48,7 @@ bool gs_try_charge(struct gs_gpu *gpu, uint64_t bytes)
     if (charge_if_it_fits(gpu, bytes))
         return true;
     gs_account_sweep(&gs.account, gpu->row);
+    gs_current_limit(gpu);
     return charge_if_it_fits(gpu, bytes);
 }
 
@@ -82,7 +92,7 @@ uint64_t gs_in_use(struct gs_gpu *gpu)
 
 bool gs_surely_fits(const struct gs_gpu *gpu, uint64_t bytes)
 {
-    return GS_LOAD(gpu->usable) && gs_plus(recorded_use(gpu), bytes) <= gpu->limit;
+    return GS_LOAD(gpu->usable) && gs_plus(recorded_use(gpu), bytes) <= GS_LOAD(gpu->limit);
 }
 
 void gs_count_managed_locked(struct gs_gpu *gpu, uint64_t more, uint64_t less)
@@ -139,8 +149,8 @@ CUresult gs_refuse_with_advice(struct gs_gpu *gpu, uint64_t bytes, const char *w
     }
     __atomic_add_fetch(&row_of(gpu)->refusals, 1, __ATOMIC_RELAXED);
     snprintf(details, sizeof details, "the limit is %s, %s is in use, and %s needs %s%s",
-             spell(gpu->limit).text, spell(recorded_use(gpu)).text, what, spell(bytes).text,
-             advice);
+             spell(GS_LOAD(gpu->limit)).text, spell(recorded_use(gpu)).text, what,
+             spell(bytes).text, advice);
     gs_tell_once(&gs.told_refusal, "out of GPU memory", details);
     return CUDA_ERROR_OUT_OF_MEMORY;
 }

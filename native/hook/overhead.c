@@ -20,7 +20,8 @@ static uint64_t overhead_on(const struct gs_gpu *gpu, CUdevice device)
         return gs.settings.limits.context_overhead;
     uint64_t estimate = gs_resident_threads(device) * BYTES_PER_THREAD;
     /* Admission accepts any grant above the usual overhead, so that must get its context. */
-    bool too_tight = gpu->limit > USUAL_OVERHEAD && estimate >= gpu->limit;
+    uint64_t limit = GS_LOAD(gpu->limit);
+    bool too_tight = limit > USUAL_OVERHEAD && estimate >= limit;
     return estimate && !too_tight ? estimate : USUAL_OVERHEAD;
 }
 

@@ -14,7 +14,7 @@ struct view {
 /* A GPU that may not be used looks full, not empty: programs divide by the total. */
 static uint64_t total_of(struct gs_gpu *gpu, uint64_t card_total)
 {
-    return gpu && gs_is_usable(gpu) ? gs_least(gpu->limit, card_total) : card_total;
+    return gpu && gs_is_usable(gpu) ? gs_least(gs_current_limit(gpu), card_total) : card_total;
 }
 
 static struct view view_of(struct gs_gpu *gpu, uint64_t card_total, uint64_t card_free)

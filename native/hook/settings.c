@@ -19,7 +19,7 @@
 
 #define FAIL(...) (snprintf(problem, GS_PROBLEM_LENGTH, __VA_ARGS__), false)
 
-static bool load_from_pod(struct gs_settings *settings, char *problem)
+static bool read_limits_file(struct gs_limits *limits, char *problem)
 {
     char text[GS_LIMITS_MAX_LENGTH];
     int fd = open(LIMITS_FILE, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -29,10 +29,23 @@ static bool load_from_pod(struct gs_settings *settings, char *problem)
         close(fd);
     if (length < 0)
         return FAIL("cannot read " LIMITS_FILE ": %s", strerror(error));
-    if ((size_t)length == sizeof text || !gs_parse_limits(text, (size_t)length, &settings->limits))
+    if ((size_t)length == sizeof text || !gs_parse_limits(text, (size_t)length, limits))
         return FAIL(LIMITS_FILE " is damaged, or of a later version");
-    snprintf(settings->account_path, sizeof settings->account_path, ACCOUNT_FILE);
     return true;
+}
+
+static bool load_from_pod(struct gs_settings *settings, char *problem)
+{
+    snprintf(settings->account_path, sizeof settings->account_path, ACCOUNT_FILE);
+    settings->in_pod = read_limits_file(&settings->limits, problem);
+    return settings->in_pod;
+}
+
+uint64_t gs_read_pod_limit(const uint8_t uuid[16])
+{
+    struct gs_limits limits;
+    char unused[GS_PROBLEM_LENGTH];
+    return read_limits_file(&limits, unused) ? gs_limit_of(&limits, uuid) : 0;
 }
 
 /* The variable holds a limits file, with commas for newlines. */
