@@ -103,7 +103,7 @@ def mutate(original: Pod, settings: AdmissionSettings, capacity: Capacity | None
     if hooked:
         bounded = capacity.bounded_resources if capacity else None
         add_hook(pod, list(hooked.values()), injector_of(original) or {}, settings, bounded)
-        request = replace(request, driver_limits=settings.driver_limits)
+        request = replace(request, driver_limits=settings.driver_limits, resizable=True)
 
     # 4. Send it to a scheduler, with the request.
     warn_of_leftovers(pod, request, bool(sources), findings)

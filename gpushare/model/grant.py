@@ -63,6 +63,8 @@ class Grant:
 
     time: AwareDatetime
     containers: Annotated[tuple[ContainerGrant, ...], Field(min_length=1)]
+    # When it last grew. It then exceeds what the pod's request and resources say.
+    resized: AwareDatetime | None = None
 
     def container(self, name: str) -> ContainerGrant | None:
         return next((c for c in self.containers if c.name == name), None)

@@ -87,6 +87,8 @@ class Inventory:
     memlock_mib: int | None = None
     # Where the node is meant to divide its GPUs' time: COMPUTE_READY, or why it cannot.
     compute: str | None = None
+    # With GPUs: its agent raises the limits of a pod whose grant has grown.
+    resizes: bool | None = None
 
     @property
     def controls_compute(self) -> bool:

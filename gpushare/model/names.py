@@ -12,6 +12,9 @@ VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 REQUEST = f"{DOMAIN}/request"
 GRANT = f"{DOMAIN}/grant"
 INVENTORY = f"{DOMAIN}/inventory"
+# A running pod's ask to grow: the webhook sets it, and the scheduler removes it with its answer.
+RESIZE = f"{DOMAIN}/resize"
+RESIZE_REFUSAL = f"{DOMAIN}/resize-refusal"
 # An operator's word that a card is out of service: a node's annotation, ending in the card's UUID.
 CORDON_PREFIX = f"cordon.{DOMAIN}/"
 # Changed on a waiting pod, so that its scheduler tries it again.

@@ -18,6 +18,7 @@ from gpushare.model.lifetime import Kind, peak_use
 from gpushare.model.objects import ContainerSpec, ContainerStatus, Pod, PodSpec
 from gpushare.model.quantity import parse_quantity
 from gpushare.model.request import Request
+from gpushare.model.resize.ask import OpenResize
 from gpushare.model.sizes import MIB
 
 # A field selector for the pods that may hold something.
@@ -87,6 +88,7 @@ class PodFacts:
     pending: Pending = _NOT_PENDING
     # The UID of the controller that keeps it as one of a service's replicas, if it has a request.
     service: str | None = None
+    resize: OpenResize | None = None
 
     @property
     def gang(self) -> GangKey | None:
@@ -108,6 +110,7 @@ def read_pod(pod: Pod) -> PodFacts:
     annotations = metadata.get("annotations") or {}
     node = spec.get("nodeName") or None
     request, grant, problem = _read_stored(annotations, bound=node is not None)
+    ask = grant and annotations.get(names.RESIZE)
     try:
         cpu_milli, ram_mib = _effective_requests(spec)
     except InvalidValueError:
@@ -134,6 +137,7 @@ def read_pod(pod: Pod) -> PodFacts:
         queue=annotations.get("scheduling.volcano.sh/queue-name"),
         pending=_NOT_PENDING if node else _read_pending(pod, request),
         service=_service_of(pod) if request else None,
+        resize=OpenResize(ask, metadata.get("resourceVersion", "")) if ask else None,
     )
 
 

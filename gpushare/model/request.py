@@ -102,6 +102,8 @@ class Request:
     admitted: Annotated[int, Field(ge=0)] | None = field(default=None, compare=False)
     # Its containers have the variables that fail them on a node without the driver's own limits.
     driver_limits: bool = False
+    # Its hook takes up a raised limit. Older releases leave this out, as their hooks do not.
+    resizable: bool | None = field(default=None, compare=False)
 
     @property
     def names_compute(self) -> bool:

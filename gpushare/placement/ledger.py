@@ -11,6 +11,7 @@ from gpushare.model.pool import Pool
 from gpushare.model.quota import Quota
 from gpushare.placement.node_state import NodeState
 from gpushare.placement.queues import QueueBook
+from gpushare.placement.resize.book import ResizeBook
 from gpushare.placement.scoring.packing import Packing
 from gpushare.placement.scoring.scores import Policy, Scores
 from gpushare.placement.scoring.table import CardKind, NodeTable
@@ -72,6 +73,7 @@ class Ledger:
         self.usage = UsageBook(self._quotas, self._namespaces)
         self.queues = QueueBook(self._pods)
         self.lines = WaitingBook()
+        self.resizes = ResizeBook()
         self.table = NodeTable(self._nodes, self.settings)
         self.scores = Scores(self.table, policy or _POLICIES[self.settings.policy]())
 
@@ -115,10 +117,13 @@ class Ledger:
             self.scores.policy.see(known, -1)
             self.scores.policy.see(pod, 1)
         if pod.node or pod.finished:
+            if self.resizes.set_pod(pod):
+                self.openings += 1
+            grant = self.resizes.sent.get(pod.uid, pod.grant)
             self._waiting.pop(pod.uid, None)
             self._reservations.pop(pod.uid, None)
             running = pod.node and not pod.finished
-            self._book(pod.uid, _Booking(pod, pod.node or "", pod.grant) if running else None)
+            self._book(pod.uid, _Booking(pod, pod.node or "", grant) if running else None)
         elif pod.asks:
             self._waiting[pod.uid] = pod
         else:
@@ -127,6 +132,7 @@ class Ledger:
     def remove_pod(self, uid: str) -> None:
         self.openings += 1
         self.lines.remove_pod(uid)
+        self.resizes.remove_pod(uid)
         if pod := self._pods.pop(uid, None):
             self.scores.policy.see(pod, -1)
             self._count_priority(pod, -1)
@@ -178,6 +184,12 @@ class Ledger:
             self._reservations[pod.uid] = Reservation(pod, node, grant, until)
             self._book(pod.uid, _Booking(pod, node, grant))
 
+    def grow(self, pod: PodFacts, grant: Grant) -> None:
+        """Books without checking, until a later version of this pod, which asks for it, is set."""
+        assert pod.node and self.resizes.open[pod.uid] is pod
+        self.resizes.sent[pod.uid] = grant
+        self._book(pod.uid, _Booking(pod, pod.node, grant))
+
     def reservation(self, uid: str) -> Reservation | None:
         return self._reservations.get(uid)
 
@@ -224,6 +236,8 @@ class Ledger:
                 self._state(change.node).count(change.pod, change.grant, sign)
                 self.usage.count(change.pod, change.grant, sign)
                 self.queues.count(change.pod, change.grant, sign)
+                if change.grant and change.grant.resized:
+                    tally(self.resizes.grown, change.pod.namespace, sign)
                 self.table.touch(change.node)
                 self._forget_if_idle(change.node)
 

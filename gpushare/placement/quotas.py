@@ -7,6 +7,7 @@ from gpushare.model.resources import Resource
 from gpushare.placement.caps import Cap, caps_of
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.refusal import Cause, Refusal
+from gpushare.placement.resize.ceilings import newcomer_over_ceiling
 from gpushare.placement.usage import Usage, is_member
 
 _NO_GUARANTEE = Refusal(Cause.QUOTA, "it does not borrow, and no quota guarantees it anything")
@@ -20,7 +21,9 @@ def quota_use(ledger: Ledger, name: str) -> Usage:
 
 
 def caps_on(ledger: Ledger, pod: PodFacts) -> Sequence[Cap] | Refusal:
-    """A refusal when what is left cannot be known."""
+    """A refusal when what is left cannot be known, or a ResourceQuota has none left."""
+    if ledger.resizes.grown and (refusal := newcomer_over_ceiling(ledger, pod)):
+        return refusal
     caps = []
     for quota in ledger.usage.quotas_over(pod.namespace):
         if is_member(quota.members, pod.namespace, ledger.namespaces) is None:

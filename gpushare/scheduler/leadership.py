@@ -69,7 +69,8 @@ class Leadership:
         # 3. What it sent for them has either landed or never will, however long it is paused.
         slots = asyncio.Semaphore(_FENCES_AT_ONCE)
         # No Binding was ever made for a pod that still has a gate.
-        exposed = (pod for pod in self._feed.ledger.waiting() if not pod.pending.gates)
+        exposed = [pod for pod in self._feed.ledger.waiting() if not pod.pending.gates]
+        exposed += self._feed.ledger.resizes.open.values()
         fences = (self._fence(pod, slots) for pod in exposed)
         for outcome in await asyncio.gather(*fences, return_exceptions=True):
             if outcome is not None:

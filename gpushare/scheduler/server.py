@@ -16,6 +16,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpushare.admission.routes import ROUTES
+from gpushare.kube.ceilings import follow_ceilings
 from gpushare.kube.client import Client, Json
 from gpushare.kube.events import Recorder
 from gpushare.kube.feed import Feed
@@ -36,6 +37,7 @@ from gpushare.scheduler.quota_status import keep_quota_status
 from gpushare.scheduler.reclaiming import Reclaimer
 from gpushare.scheduler.requeue import Waiting
 from gpushare.scheduler.reservations import Reservations
+from gpushare.scheduler.resize.resizer import Resizer
 from gpushare.scheduler.reviews import review_route
 from gpushare.scheduler.settings import SchedulerSettings
 from gpushare.scheduler.turns import Turns
@@ -79,6 +81,7 @@ class Server:
             self.waker,
             patience,
         )
+        self.resizer = Resizer(api, self.feed, self.turns, events)
         self.metrics = Metrics(ledger, self.leadership, self.waiting)
         self.volumes = VolumeWaits(api, ledger, self.reservations, self.turns.accept)
         self.extender = Extender(
@@ -138,6 +141,7 @@ class Server:
         return [
             self.feed.run(self._api),
             follow_limit_ranges(self._api, self.ledger),
+            *follow_ceilings(self._api, self.ledger),
             self.tls.run(),
             self.leadership.run(),
             self.reservations.run(),
@@ -146,6 +150,7 @@ class Server:
             self.waiting.run(),
             self.waker.run(),
             self.turns.run(),
+            self.resizer.run(),
             Reclaimer(self.ledger, self.turns, self.preemptor, self.waiting, self.waker).run(),
             GangKeeper(self._api, self.ledger, self.leadership, self.turns, self.preemptor).run(),
             JobSupervisor(self._api, self.ledger).run(),
@@ -163,6 +168,7 @@ class Server:
             return ROUTES[path](request, self._settings.admission, self.ledger)
 
         routes = {f"POST {path}": review_route(partial(decide, path)) for path in ROUTES}
+        routes["POST /mutate/resizes"] = review_route(on_this_loop(self.resizer.review))
         return routes | (self.volcano.webhook_routes() if self.volcano else {})
 
     def _status_routes(self) -> dict[str, Handler]:

@@ -120,7 +120,8 @@ def parse(word: str, text: str) -> Any:
 
 def is_written_by_us(key: str) -> bool:
     ours = (names.REQUEST, names.GRANT, names.RETRY, names.AFFINITY)
-    return key in ours or f".{names.GRANT_DOMAIN}/" in key
+    resizes = (names.RESIZE, names.RESIZE_REFUSAL)
+    return key in ours or key in resizes or f".{names.GRANT_DOMAIN}/" in key
 
 
 def gives_amount(key: str) -> bool:

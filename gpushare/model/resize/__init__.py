@@ -1,0 +1,1 @@
+"""A running container's ask for more GPU memory."""

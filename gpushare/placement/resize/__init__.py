@@ -1,0 +1,1 @@
+"""Growing a running pod's grant on its own cards."""

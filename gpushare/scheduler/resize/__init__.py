@@ -1,0 +1,1 @@
+"""Answers running pods that ask for more GPU memory."""
