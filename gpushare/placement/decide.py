@@ -8,6 +8,7 @@ from gpushare.model.grant import Grant
 from gpushare.model.pod import PodFacts
 from gpushare.placement.caps import cap_refusal
 from gpushare.placement.evaluation import Evaluation
+from gpushare.placement.fit.compute import suits_node
 from gpushare.placement.fit.recheck import room_refusal
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.pauses import paced
@@ -60,7 +61,11 @@ def plan_grant(
     """The wanted GPUs and NICs while they still fit, else new ones."""
     if not pod.asks:
         return _NO_REQUEST
-    if wanted and check_grant(ledger, pod, node, wanted) is None:
+    if (
+        wanted
+        and check_grant(ledger, pod, node, wanted) is None
+        and suits_node(wanted.containers, ledger.nodes[node].controls_compute)
+    ):
         return wanted if wanted.time == time else replace(wanted, time=time)
     with ledger.without(pod.uid):
         evaluation = Evaluation(ledger, pod)

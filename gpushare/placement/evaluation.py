@@ -14,8 +14,10 @@ from gpushare.model.grant import Grant
 from gpushare.model.pod import PodFacts
 from gpushare.placement.caps import Cap, cap_refusal
 from gpushare.placement.fit.alike import stand_ins
+from gpushare.placement.fit.compute import IN_A_GANG, is_pinched, node_compute_refusal
 from gpushare.placement.fit.reasons import Shortage
 from gpushare.placement.fit.search import Plan, Preference, Search, SearchBudget
+from gpushare.placement.fit.shortfall import Card
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.needs import uuid_verdicts
 from gpushare.placement.node_state import NodeState
@@ -30,6 +32,8 @@ from gpushare.placement.usage import Usage
 ANY_TIME = datetime.fromtimestamp(0, UTC)
 
 _MOST_CONTAINERS = 256
+# Each costs a search, and packing puts such nodes first.
+_MOST_PINCHING_PASSED = 32
 _UNKNOWN_NODE = Refusal(Cause.HEALTH, "the node is not known to gpushare yet")
 
 
@@ -39,6 +43,9 @@ class Evaluation:
         self._ledger, self._pod = ledger, pod
         self._containers = pod.request.containers if pod.request else ()
         self._by_uuid = any(c.gpu_uuids for c in self._containers)
+        self._names_compute = pod.request is not None and pod.request.names_compute
+        group = ledger.queues.group_of(pod) if pod.group else None
+        self.in_gang = pod.gang is not None or (group is not None and group.min_member > 1)
         self._shortages: dict[Hashable, Shortage] = {}
         self._refusals: dict[Hashable, Refusal | None] = {}
         self.search_budget = SearchBudget()
@@ -48,6 +55,8 @@ class Evaluation:
 
         # 2. Caps.
         caps = _request_refusal(pod) or caps_on(ledger, pod)
+        if self._names_compute and self.in_gang:
+            caps = IN_A_GANG
         self.caps: Sequence[Cap] = () if isinstance(caps, Refusal) else caps
         # Set when no node will do.
         self.blocked = caps if isinstance(caps, Refusal) else self._pools.blocked
@@ -63,7 +72,11 @@ class Evaluation:
         if refusal := self._pools.refusal(state.pools):
             return refusal
         problem = state.problem or self._driver_problem(state)
-        return Refusal(Cause.HEALTH, problem) if problem else state
+        if problem:
+            return Refusal(Cause.HEALTH, problem)
+        if self._names_compute:
+            return node_compute_refusal(state.facts.inventory) or state
+        return state
 
     def _driver_problem(self, state: NodeState) -> str | None:
         """NVIDIA's toolkit fails a container that asks for a limit which it cannot set."""
@@ -80,8 +93,46 @@ class Evaluation:
             return (name for name, _ in self._ranking.candidates(names))
         if self.blocked:
             return iter(())
-        candidates = self._ranking.candidates(names)
-        return (name for name, sure in candidates if sure or self.fits(name))
+        return self._checked(self._ranking.candidates(names))
+
+    def _checked(self, candidates: Iterator[tuple[str, bool]]) -> Iterator[str]:
+        """The ranking knows no compute. Nodes where guarantees leave the pod little come last."""
+        pinching: list[str] = []
+        for name, sure in candidates:
+            if not (self._names_compute or self._ledger.nodes[name].guaranteed_pods):
+                if sure or self.fits(name):
+                    yield name
+            elif self.fits(name):
+                if len(pinching) < _MOST_PINCHING_PASSED and self._is_pinched_on(name):
+                    pinching.append(name)
+                else:
+                    yield name
+        yield from pinching
+
+    def _is_pinched_on(self, node: str) -> bool:
+        if self._names_compute:
+            return False
+        offered = {gpu.uuid: gpu.memory_mib for gpu in self._ledger.nodes[node].gpus}
+        return any(
+            is_pinched(c.gpus[0].memory_mib, offered[c.gpus[0].uuid], c.compute.percent)
+            for c in self.plan(node) or ()
+            if c.compute and c.controlled
+        )
+
+    def _preference(self, state: NodeState) -> Preference:
+        """The policy's, but cards where guarantees leave the pod little come last."""
+        preferred = self._ranking.preference(state.facts.name)
+        if self._names_compute or not state.guaranteed_pods:
+            return preferred
+
+        def pinches(card: Card) -> bool:
+            offered, compute = card.gpu.memory_mib, card.compute
+            mib = max(c.memory_on(offered) for c in self._containers)
+            return bool(
+                compute and compute.guaranteed and is_pinched(mib, offered, compute.free_percent)
+            )
+
+        return lambda card: (pinches(card), preferred(card))
 
     # 4. Fit.
 
@@ -93,12 +144,13 @@ class Evaluation:
         if isinstance(state := self.eligible(node), Refusal):
             return None
         search = self._search(state, self.caps)
-        plan = search.plan(preference or self._ranking.preference(node), linked=True)
+        plan = search.plan(preference or self._preference(state), linked=True)
         # A bounded search may succeed in one order only, and `fits` uses the plain one.
         return self._search(state, self.caps).plan() if search.gave_up else plan
 
     def _search(self, state: NodeState, caps: Sequence[Cap]) -> Search:
-        return Search(state, self._containers, caps, self._ledger.settings, self.search_budget)
+        settings = self._ledger.settings
+        return Search(state, self._containers, caps, settings, self.search_budget, self.in_gang)
 
     # 5. Reason.
 
@@ -123,7 +175,9 @@ class Evaluation:
     def evident_refusal(self, state: NodeState) -> Refusal | None:
         """One that takes no search to find."""
         if (hardware := self._hardware(state)) not in self._shortages:
-            shortage = Shortage(state, self._containers, self.caps, self._ledger.settings)
+            shortage = Shortage(
+                state, self._containers, self.caps, self._ledger.settings, self.in_gang
+            )
             self._shortages[hardware] = shortage
         return self._shortages[hardware].evident(state)
 

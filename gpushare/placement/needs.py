@@ -7,6 +7,7 @@ from gpushare.model.inventory import Gpu
 from gpushare.model.lifetime import peak_use
 from gpushare.model.request import ContainerRequest
 from gpushare.model.resources import RDMA, Resource
+from gpushare.placement.fit.compute import ComputeNeed
 from gpushare.placement.fit.shortfall import TOLERATED_OUTSIDE_MIB, Need, on_card
 from gpushare.placement.settings import PlacementSettings
 
@@ -29,13 +30,17 @@ def uuid_verdicts(containers: Iterable[ContainerRequest], gpu: Gpu) -> tuple[boo
 
 
 def least_need(
-    container: ContainerRequest, gpu: Gpu, nominal_mib: int, settings: PlacementSettings
+    container: ContainerRequest,
+    gpu: Gpu,
+    nominal_mib: int,
+    settings: PlacementSettings,
+    compute: ComputeNeed | None = None,
 ) -> Need:
     """On a card where `need_on` gave that size."""
     mib = nominal_mib
     if gpu.outside_mib:
         mib = max(least_mib(container, settings), mib - tolerated_mib(container, gpu))
-    return Need(mib, not container.hooked, settings.max_pods_per_gpu, container.resources)
+    return Need(mib, not container.hooked, settings.max_pods_per_gpu, container.resources, compute)
 
 
 def grant_needs(grant: Grant, settings: PlacementSettings) -> dict[str, Need]:

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.grant import Grant
 from gpushare.model.inventory import Gpu, Nic
 from gpushare.model.node import NodeFacts
 from gpushare.model.pod import PodFacts
+from gpushare.placement.fit.compute import CardCompute, granted_need
 from gpushare.placement.fit.shortfall import POD_LIMIT, Card, Need, on_card, shortfall
 from gpushare.placement.tally import tally
 
@@ -32,6 +34,10 @@ class NodeState:
     used_gbps: dict[str, int] = field(default_factory=dict)
     # By GPU UUID and resource, for all but memory.
     used_resources: dict[tuple[str, str], int] = field(default_factory=dict)
+    # By GPU UUID: the percent of its time, the pods with a guarantee, and all that are controlled.
+    used_compute: dict[str, int] = field(default_factory=dict)
+    guaranteed_pods: dict[str, int] = field(default_factory=dict)
+    controlled_pods: dict[str, int] = field(default_factory=dict)
     _cards: list[Card] | None = field(default=None, init=False, repr=False, compare=False)
     _hardware: str | None = field(default=None, init=False, repr=False, compare=False)
 
@@ -48,6 +54,11 @@ class NodeState:
         return self.facts.inventory.cdi_kind if self.facts.inventory else None
 
     @property
+    def controls_compute(self) -> bool:
+        inventory = self.facts.inventory
+        return inventory is not None and inventory.controls_compute
+
+    @property
     def hardware(self) -> str:
         """Equal for nodes that would hold the same pods if both were empty."""
         return self._hardware or self._note_hardware()
@@ -56,7 +67,8 @@ class NodeState:
         gpus = [(g.model, g.memory_mib, g.outside_mib, g.unavailable) for g in self.gpus]
         nics = [(nic.gbps, nic.link_layer, nic.unavailable) for nic in self.nics]
         limits = self.facts.inventory and self.facts.inventory.driver_limits
-        self._hardware = sys.intern(repr((gpus, nics, limits)))
+        compute = self.facts.inventory and self.facts.inventory.compute
+        self._hardware = sys.intern(repr((gpus, nics, limits, compute)))
         return self._hardware
 
     @property
@@ -89,6 +101,8 @@ class NodeState:
     def open_cards(self, max_pods_per_gpu: int) -> list[Card]:
         if self._cards is None:
             self._cards = [self._card(gpu) for gpu in self.gpus if not gpu.unavailable]
+            if self.controls_compute:
+                self._cards = [c._replace(compute=self.compute_on(c.gpu)) for c in self._cards]
         if not max_pods_per_gpu:
             return self._cards
         one_more = Need(0, most_pods=max_pods_per_gpu)
@@ -103,7 +117,7 @@ class NodeState:
 
     def fullness(self) -> Hashable:
         """Equal for nodes that can take the same pods now."""
-        cards = tuple((c.free_mib, c.pods, c.used) for c in self.open_cards(0))
+        cards = tuple((c.free_mib, c.pods, c.used, c.compute) for c in self.open_cards(0))
         gbps: Counter[str] = Counter()
         for nic, free in self.open_nics().items():
             gbps[nic.link_layer] += free
@@ -112,7 +126,8 @@ class NodeState:
     def snapshot(self) -> object:
         """Equal for as long as the same grants fit this node."""
         held = self.used_mib, self.pods_on_gpu, self.held_whole, self.used_gbps
-        return self.facts.inventory, *map(dict, held), dict(self.used_resources)
+        compute = self.used_compute, self.guaranteed_pods, self.controlled_pods
+        return self.facts.inventory, *map(dict, (*held, *compute)), dict(self.used_resources)
 
     def describe(self, facts: NodeFacts, pools: frozenset[str]) -> None:
         self.facts, self.pools = facts, pools
@@ -141,12 +156,35 @@ class NodeState:
             tally(self.pods_on_gpu, uuid, sign)
         for key, amount in grant.resource_use().items():
             tally(self.used_resources, key, sign * amount)
+        controlled = False
         for container in grant.containers:
+            controlled |= container.compute is not None
             if container.whole:
                 for gpu in container.gpus:
                     tally(self.held_whole, gpu.uuid, sign)
         for name, gbps in grant.nic_use().items():
             tally(self.used_gbps, name, sign * gbps)
+        if controlled:
+            self._count_compute(grant, sign)
+
+    def _count_compute(self, grant: Grant, sign: int) -> None:
+        for uuid in grant.gpu_use():
+            need = granted_need(grant, uuid, with_defaults=True)
+            tally(self.used_compute, uuid, sign * need.percent)
+            if need.guaranteed:
+                tally(self.guaranteed_pods, uuid, sign)
+            if not need.uncontrolled:
+                tally(self.controlled_pods, uuid, sign)
+
+    def compute_on(self, gpu: Gpu) -> CardCompute:
+        """Only of use where the node controls compute."""
+        uuid = gpu.uuid
+        return CardCompute(
+            WHOLE_CARD - self.used_compute.get(uuid, 0),
+            self.guaranteed_pods.get(uuid, 0),
+            self.pods_on_gpu.get(uuid, 0) - self.controlled_pods.get(uuid, 0),
+            gpu.uncontrolled is not None,
+        )
 
     def _card(self, gpu: Gpu) -> Card:
         uuid = gpu.uuid

@@ -20,6 +20,10 @@ class Cause(StrEnum):
     RDMA = "rdma"
     # A resource of a GPU other than its memory.
     RESOURCE = "resource"
+    # A card's time is booked, or its pods and this one cannot share it.
+    COMPUTE = "compute"
+    # The pod names compute, and the node does not divide it.
+    NO_COMPUTE = "no-compute"
     HEALTH = "health"
     # The pod would fit, but not all of its gang.
     GANG = "gang"

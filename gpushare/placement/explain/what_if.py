@@ -23,9 +23,9 @@ from gpushare.placement.refusal import summarise
 # From what rules a node out for good to what may pass in a moment. A node is known by its first
 # obstacle, and a pod by the node that comes nearest.
 _CAUSES = (
-    *("no-devices", "request", "selector", "pool", "model", "size", "taint", "cordon", "health"),
-    *("quota", "queue", "rdma", "memory", "fragmentation", "resource", "pod-limit"),
-    *("host-memory", "cpu"),
+    *("no-devices", "request", "selector", "pool", "model", "no-compute", "size", "taint"),
+    *("cordon", "health", "quota", "queue", "rdma", "memory", "fragmentation", "resource"),
+    *("compute", "pod-limit", "host-memory", "cpu"),
 )
 _NO_DEVICES = Obstacle("no-devices", "offers gpushare no GPUs or RDMA")
 
@@ -126,7 +126,10 @@ def _nearness(obstacle: Obstacle) -> int:
 def _healed(node: NodeFacts) -> NodeFacts:
     inventory = node.inventory and replace(
         node.inventory,
-        gpus=tuple(replace(gpu, unavailable=None, outside_mib=0) for gpu in node.inventory.gpus),
+        gpus=tuple(
+            replace(gpu, unavailable=None, outside_mib=0, uncontrolled=None)
+            for gpu in node.inventory.gpus
+        ),
         nics=tuple(replace(nic, unavailable=None) for nic in node.inventory.nics),
     )
     taints = tuple(t for t in node.taints if not t["key"].startswith(CONDITION_TAINT))

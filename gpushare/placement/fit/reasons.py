@@ -9,6 +9,7 @@ from gpushare.model.request import ContainerRequest
 from gpushare.model.resources import GPU_MEMORY, RESOURCES, card_capacity
 from gpushare.model.sizes import format_bandwidth, format_size, format_sizes
 from gpushare.placement.caps import Cap
+from gpushare.placement.fit.compute import ComputeNeed, cards_compute_refusal, compute_need
 from gpushare.placement.fit.link_layer import link_layer_for, named_link_layer
 from gpushare.placement.fit.shortfall import ALONE, MEMORY, POD_LIMIT, Card, Need, shortfall
 from gpushare.placement.needs import least_need, least_total, need_on, tolerated_mib, total_gbps
@@ -26,7 +27,9 @@ class Shortage:
         containers: Sequence[ContainerRequest],
         caps: Sequence[Cap],
         settings: PlacementSettings,
+        in_gang: bool,
     ) -> None:
+        self._in_gang = in_gang
         self._gpus = state.gpus
         self._link_layer = link_layer_for(containers, state.nics)
         self._nics = [nic for nic in state.nics if nic.link_layer == self._link_layer]
@@ -78,6 +81,8 @@ class Shortage:
     def together(self, gave_up: bool) -> Refusal:
         """The reason when each container would fit by itself, and their sum the node's total."""
         others = sorted({RESOURCES[name].noun for c in self._containers for name, _ in c.resources})
+        if any(c.compute for c in self._containers):
+            others.append("compute")
         what = " or ".join([GPU_MEMORY.noun, *others])
         message = f"free {what} is too split up for {self._wanted}"
         if gave_up:
@@ -218,7 +223,8 @@ class Shortage:
             if MEMORY not in (short := shortfall(cards[n], need)) and ALONE not in short
         ]
         if len(roomy) >= count:
-            return _beside_memory(container, roomy, self._settings.max_pods_per_gpu)
+            compute = compute_need([container], self._in_gang) if state.controls_compute else None
+            return _beside_memory(container, compute, roomy, self._settings.max_pods_per_gpu)
         needs, frees = [need for _, need, _ in wants], [cards[n].free_mib for n, _, _ in wants]
         split = sum(frees) >= sum(sorted(needs)[:count])
         if count > 1:
@@ -250,7 +256,10 @@ def _too_little_memory(container: ContainerRequest, short: int, most: int, split
 
 
 def _beside_memory(
-    container: ContainerRequest, roomy: list[tuple[Card, dict[str, int]]], most_pods: int
+    container: ContainerRequest,
+    compute: ComputeNeed | None,
+    roomy: list[tuple[Card, dict[str, int]]],
+    most_pods: int,
 ) -> Refusal | None:
     """Each rule in turn strikes out cards, and the one that leaves too few is the reason."""
     count = container.gpu_count
@@ -263,6 +272,8 @@ def _beside_memory(
         roomy = [(card, short) for card, short in roomy if name not in short]
         if len(roomy) < count:
             return _too_little(name, amount, count, free, "free", resolvable=True)
+    if compute:
+        return cards_compute_refusal([c.compute for c, _ in roomy if c.compute], compute, count)
     return None
 
 

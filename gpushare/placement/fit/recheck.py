@@ -3,6 +3,7 @@
 from gpushare.model.grant import Grant
 from gpushare.model.resources import RESOURCES
 from gpushare.model.sizes import format_bandwidth, format_sizes
+from gpushare.placement.fit.compute import granted_need, planned_compute_refusal
 from gpushare.placement.fit.shortfall import ALONE, MEMORY, POD_LIMIT, Card, Need, shortfall
 from gpushare.placement.needs import grant_needs
 from gpushare.placement.node_state import NodeState
@@ -17,6 +18,10 @@ def room_refusal(state: NodeState, grant: Grant, settings: PlacementSettings) ->
             return Refusal(Cause.HEALTH, "the planned GPU is unhealthy or gone")
         if short := shortfall(card, need):
             return _card_refusal(card, need, next(iter(short)))
+        if card.compute:
+            booking = granted_need(grant, uuid, with_defaults=True)
+            if refusal := planned_compute_refusal(card.compute, booking):
+                return refusal
     for name, gbps in grant.nic_use().items():
         if not any(nic.name == name and not nic.unavailable for nic in state.nics):
             return Refusal(Cause.HEALTH, "the planned NIC is down or gone")

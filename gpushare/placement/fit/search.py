@@ -6,11 +6,13 @@ The first choice for one container can leave no room for the next, so this backt
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from gpushare.model.cards.compute import ComputeGrant
 from gpushare.model.grant import ContainerGrant, GpuGrant, NicGrant
 from gpushare.model.lifetime import peak_use
 from gpushare.model.request import ContainerRequest
 from gpushare.model.resources import GPU_MEMORY, RDMA
 from gpushare.placement.caps import Cap
+from gpushare.placement.fit.compute import ComputeNeed, compute_need, divide
 from gpushare.placement.fit.gpu_sets import best_linked, distinct_sets
 from gpushare.placement.fit.link_layer import link_layer_for
 from gpushare.placement.fit.shortfall import Card, Need, shortfall
@@ -52,11 +54,14 @@ class Search:
         caps: Sequence[Cap],
         settings: PlacementSettings,
         search_budget: SearchBudget,
+        in_gang: bool,
     ) -> None:
         self._containers = containers
         self._settings = settings
         self._caps = caps
         self._cards = state.open_cards(settings.max_pods_per_gpu)
+        self._with_compute = bool(self._cards) and self._cards[0].compute is not None
+        self._in_gang = in_gang
         self._gbps = total_gbps(containers)
         self._with_resources = any(c.resources for c in containers)
         self._nics = state.open_nics(link_layer_for(containers, state.nics)) if self._gbps else {}
@@ -147,11 +152,12 @@ class Search:
         return len(order), tuple(sorted(map(self._likeness, self._load)))
 
     def _likeness(self, position: int) -> tuple[Any, ...]:
-        gpu, free, _, pods, _, used = self._cards[position]
+        gpu, free, _, pods, _, used, compute = self._cards[position]
         load = self._load.get(position, self._idle)
-        own = self._sharers(position) if self._with_resources else ()
+        named = self._with_compute and any(c.compute for c in self._containers)
+        own = self._sharers(position) if self._with_resources or named else ()
         kind = gpu.model, gpu.memory_mib, gpu.outside_mib, uuid_verdicts(self._containers, gpu)
-        return *kind, free, not pods, used, own, *load
+        return *kind, free, not pods, used, compute, own, *load
 
     def _sharers(self, position: int) -> tuple[int, ...]:
         return tuple(index for index, cards in self._picked.items() if position in cards)
@@ -161,10 +167,15 @@ class Search:
         sharing = (self._containers[i] for i in sorted((*self._sharers(position), *joining)))
         return peak_use((c.kind, dict(c.resources)) for c in sharing)
 
+    def _compute_on(self, position: int, joining: int) -> ComputeNeed:
+        sharing = [self._containers[i] for i in sorted((*self._sharers(position), joining))]
+        return compute_need(sharing, self._in_gang)
+
     def _takes(self, index: int) -> dict[int, int]:
         """The MiB that the container would be granted on each card that can take it."""
         container, settings = self._containers[index], self._settings
         kind, nominal, need, takes = None, 0, None, {}
+        compute = compute_need([container], self._in_gang) if self._with_compute else None
         for position, card in enumerate(self._cards):
             gpu, room = card.gpu, card.free_mib
             if not room or (container.gpu_uuids and not container.allows_uuid(gpu.uuid)):
@@ -172,7 +183,7 @@ class Search:
             if kind != (gpu.model, gpu.memory_mib, gpu.outside_mib):
                 kind = gpu.model, gpu.memory_mib, gpu.outside_mib
                 nominal = need_on(container, gpu.model, gpu.memory_mib, settings) or 0
-                need = least_need(container, gpu, nominal, settings) if nominal else None
+                need = least_need(container, gpu, nominal, settings, compute) if nominal else None
             if need is None:
                 continue
             together = need
@@ -184,6 +195,11 @@ class Search:
                 room -= load
                 resources = self._resources_on(position, index) if self._with_resources else {}
                 together = Need(need.mib + load, need.whole, need.most_pods, (*resources.items(),))
+                if compute:
+                    joint = self._compute_on(position, index)
+                    if joint.guaranteed and joint.uncontrolled:
+                        continue
+                    together = together._replace(compute=joint)
             if not shortfall(card, together):
                 takes[position] = nominal if nominal <= room else room
         return takes
@@ -249,6 +265,7 @@ class Search:
                 nics[index] = pick_nics(self._nics, container.rdma_gbps, near)
                 taken = {nic.name: nic.gbps for nic in nics[index]}
                 self._nics = {n: free - taken.get(n.name, 0) for n, free in self._nics.items()}
+        compute = self._compute_grants() if self._with_compute else {}
         return tuple(
             ContainerGrant(
                 c.name,
@@ -256,9 +273,24 @@ class Search:
                 tuple(GpuGrant(gpu.uuid, gpu.model, mib, c.resources) for gpu, mib in gpus[index]),
                 nics.get(index, ()),
                 whole=c.gpu_count > 0 and not c.hooked,
+                compute=compute.get(index),
             )
             for index, c in enumerate(containers)
         )
+
+    def _compute_grants(self) -> dict[int, ComputeGrant]:
+        hooked = {index: c for index, c in enumerate(self._containers) if c.hooked}
+        grants = dict.fromkeys(hooked, ComputeGrant(controlled=False))
+        for position in () if self._in_gang else self._load:
+            card = self._cards[position]
+            assert card.compute
+            sharing = {
+                index: (container, self._picked[index][position])
+                for index, container in hooked.items()
+                if container.runs_alone and position in self._picked[index]
+            }
+            grants |= divide(sharing, card.gpu.memory_mib, card.compute.free_percent)
+        return grants
 
 
 def _phases(containers: Sequence[ContainerRequest]) -> list[slice]:

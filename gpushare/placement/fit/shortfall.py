@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from gpushare.model.inventory import Gpu
 from gpushare.model.resources import GPU_MEMORY, CardResources, card_capacity
+from gpushare.placement.fit.compute import CardCompute, ComputeNeed, compute_shortfall
 
 # Outside use up to this much (a display server, a monitor; less than any CUDA context) comes off
 # a share or a whole GPU rather than keeping it out. So two 50% fit, and nothing is overbooked.
 TOLERATED_OUTSIDE_MIB = 256
 
-# A shortfall's keys are the names of resources, and two more whose amounts are pods too many.
+# A shortfall's keys are the names of resources, those of compute, and two more whose amounts are
+# pods too many.
 MEMORY = GPU_MEMORY.name
 ALONE = "alone"
 POD_LIMIT = "pod-limit"
@@ -31,6 +33,8 @@ class Card(NamedTuple):
     pods: int
     held_whole: bool
     used: CardResources
+    # None where the node does not divide compute.
+    compute: CardCompute | None = None
 
     @property
     def empty(self) -> bool:
@@ -53,11 +57,12 @@ class Need(NamedTuple):
     # The most pods that the card may have with this one. Zero means any number.
     most_pods: int = 0
     resources: CardResources = ()
+    compute: ComputeNeed | None = None
 
 
 def shortfall(card: Card, need: Need) -> dict[str, int]:
     """What would have to leave the card first."""
-    mib, whole, most_pods, resources = need
+    mib, whole, most_pods, resources, compute = need
     short = {}
     if card.held_whole or (whole and card.pods):
         short[ALONE] = card.pods
@@ -68,6 +73,8 @@ def shortfall(card: Card, need: Need) -> dict[str, int]:
     for name, amount in resources:
         if amount > (free := card.free(name)):
             short[name] = amount - free
+    if compute and card.compute:
+        short |= compute_shortfall(card.compute, compute)
     return short
 
 

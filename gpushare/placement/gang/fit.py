@@ -134,6 +134,7 @@ def _likeness(asking: Sequence[ContainerRequest], card: Card) -> tuple[Any, ...]
         gpu.model,
         gpu.memory_mib,
         card.used,
+        card.compute,
         uuid_verdicts(asking, gpu),
     )
 

@@ -13,6 +13,7 @@ from gpushare.model.pod import PodFacts
 from gpushare.model.resources import RDMA
 from gpushare.placement.caps import Cap
 from gpushare.placement.evaluation import ANY_TIME, Evaluation
+from gpushare.placement.fit.compute import COMPUTE, GUARANTEED, UNCONTROLLED, granted_need
 from gpushare.placement.fit.link_layer import link_layer_for
 from gpushare.placement.fit.search import Plan, Search
 from gpushare.placement.fit.shortfall import ALONE, MEMORY, POD_LIMIT, Card, Need, shortfall
@@ -58,6 +59,7 @@ class NodeEviction:
         self._ledger, self._pod, self._state = ledger, pod, state
         self._link_layer = link_layer_for(pod.request.containers if pod.request else (), state.nics)
         self._caps, self._search_budget = evaluation.caps, evaluation.search_budget
+        self._in_gang = evaluation.in_gang
         self._budgets, self._forced, self._may_evict = budgets, forced, may_evict
         # Done so far, in units of about the time that it takes to place one container.
         self.work = 0
@@ -80,6 +82,7 @@ class NodeEviction:
             caps,
             self._ledger.settings,
             self._search_budget,
+            self._in_gang,
         )
         if not _has_cpu_and_memory(emptied, pod) or (first := search().plan()) is None:
             return None
@@ -140,6 +143,11 @@ class NodeEviction:
             for uuid, mib in grant.gpu_use().items():
                 frees[uuid, MEMORY] = mib
                 frees[uuid, ALONE] = frees[uuid, POD_LIMIT] = 1
+                if self._state.controls_compute:
+                    held = granted_need(grant, uuid, with_defaults=True)
+                    frees[uuid, COMPUTE] = held.percent
+                    frees[uuid, GUARANTEED] = int(held.guaranteed)
+                    frees[uuid, UNCONTROLLED] = int(held.uncontrolled)
             frees.update(grant.resource_use().items())
             nics = (nic for nic in self._state.nics if nic.link_layer == self._link_layer)
             up = {nic.name for nic in nics if not nic.unavailable}
@@ -160,6 +168,9 @@ class NodeEviction:
         whole = any(c.whole for c in first)
         resources = max((gpu.resources for c in first for gpu in c.gpus), default=())
         need = Need(each, whole, self._ledger.settings.max_pods_per_gpu, resources)
+        if self._state.controls_compute:
+            needs = (granted_need(grant, uuid, with_defaults=False) for uuid in grant.gpu_use())
+            need = need._replace(compute=max(needs, default=None))
         costs: dict[str, tuple[int, ...]] = {}
         for card in self._state.open_cards(0) if each else ():
             cover = self._cover(_card_shortfalls(card, need))
@@ -188,6 +199,9 @@ class NodeEviction:
         needs = grant_needs(grant, self._ledger.settings)
         cards = {card.gpu.uuid: card for card in state.open_cards(0)}
         for uuid, need in needs.items():
+            if state.controls_compute:
+                # Nobody is evicted for a default share.
+                need = need._replace(compute=granted_need(grant, uuid, with_defaults=False))
             short.update(_card_shortfalls(cards[uuid], need))
         return short
 

@@ -22,12 +22,13 @@ from gpushare.placement.decide import check_grant, choose, plan_grant
 from gpushare.placement.preemption.plan import plan_preemption
 from gpushare.placement.quotas import quota_use
 from tests.unit.placement.builders import GI, NOW, ask, cluster, gpu, node, pod, pool, quota
+from tests.unit.placement.test_compute import dividing, share
 
 MOST_PODS = 3
 NODES = {
-    "a": node("a", 16, 16, nics=[100, 100], labels={"rack": "a"}),
+    "a": dividing(node("a", 16, 16, nics=[100, 100], labels={"rack": "a"})),
     "b": node("b", gpu(40, "H100"), gpu(16, outside_mib=30)),
-    "c": node("c", 24, nics=[200]),
+    "c": dividing(node("c", 24, nics=[200])),
 }
 QUOTA = quota(
     gpuMemory="48Gi",
@@ -45,6 +46,7 @@ FIXED = [
 ASKS = [
     [4], [7], [12], [20], [ask(percent=50)], [ask(percent=100)], [ask(6, count=2)], [5, 9],
     [ask(3, gbps=80)], [ask(gbps=150)], [ask(3, kind="sidecar"), ask(10, kind="init"), 6],
+    [share(60)], [share(35), 2], [share(limit=20)], [share(30, kind="init"), share(45), share(40)],
 ]  # fmt: skip
 anyone = st.integers(0, 99)
 
@@ -109,7 +111,10 @@ class Cluster(RuleBasedStateMachine):
         choice = choose(self.ledger, waiting, list(NODES))
         assert sorted([*choice.ranking(), *choice.refusals()]) == list(NODES)
         if choice.best is None:
-            self.seen.update(refusal.cause for refusal in choice.refusals().values())
+            causes = {refusal.cause for refusal in choice.refusals().values()}
+            if all(c.runs_alone and not c.compute for c in waiting.request.containers):
+                assert causes.isdisjoint({"compute", "no-compute"})
+            self.seen.update(causes)
             self.preempt(waiting)
             return
         grant = plan_grant(self.ledger, waiting, choice.best, NOW)
@@ -137,11 +142,35 @@ class Cluster(RuleBasedStateMachine):
     def bind_reserved(self, uid):
         waiting, name, grant, _ = self.ledger.reservation(uid)
         current = self.pods.get(uid)
-        if current and not current.node and not check_grant(self.ledger, waiting, name, grant):
+        if (
+            current
+            and not current.node
+            and plan_grant(self.ledger, waiting, name, NOW, grant) == grant
+        ):
+            self.check_compute(waiting, self.ledger.nodes[name], grant)
             self.write(replace(current, node=name, grant=grant))
             # The scheduler knows of its own write before any event tells it.
             self.ledger.set_pod(self.pods[uid])
             self.seen["bind"] += 1
+
+    def check_compute(self, waiting, state, grant):
+        """At the bind, as later pods are free to void a guarantee once control is turned off."""
+        if state.facts.inventory.compute is None:
+            assert not any(c.compute for c in (*waiting.request.containers, *grant.containers))
+            return
+        others = [
+            c for p in self.pods.values() if p.grant and not p.finished for c in p.grant.containers
+        ]
+        everyone = [*others, *grant.containers]
+        promised = {c.gpus[0].uuid for c in everyone if c.compute and c.compute.guaranteed}
+        loose = {g.uuid for c in everyone if c.hooked and not c.controlled for g in c.gpus}
+        for asked, got in zip(waiting.request.containers, grant.containers, strict=True):
+            if asked.compute and asked.compute.percent:
+                assert got.compute.percent == asked.compute.percent
+                assert got.gpus[0].uuid not in loose
+                self.seen["guarantee"] += 1
+            if got.hooked and not got.controlled:
+                assert promised.isdisjoint(g.uuid for g in got.gpus)
 
     @rule(number=anyone, how=st.sampled_from(["terminating", "finished", "deleted"]))
     def end(self, number, how):
@@ -159,6 +188,12 @@ class Cluster(RuleBasedStateMachine):
         else:
             self.nodes[name] = NODES[name]
             self.events.append(("set_node", NODES[name]))
+
+    @rule(divides=st.booleans())
+    def switch_compute(self, divides):
+        if "c" in self.nodes:
+            self.nodes["c"] = dividing(NODES["c"], "ready" if divides else None)
+            self.events.append(("set_node", self.nodes["c"]))
 
     @rule(count=st.integers(1, 9))
     def deliver(self, count):
@@ -202,17 +237,22 @@ class Cluster(RuleBasedStateMachine):
     @invariant()
     def nothing_is_overbooked(self):
         mib, gbps, pods, ours = Counter(), Counter(), Counter(), Counter()
+        compute = Counter()
         holders = [p for p in self.pods.values() if p.grant and not p.finished]
         for p in holders:
             gpus = peak(p.grant, lambda c: {g.uuid: g.memory_mib for g in c.gpus})
             nics = peak(p.grant, lambda c, p=p: {(p.node, n.name): n.gbps for n in c.nics})
             mib, gbps, pods = mib + gpus, gbps + nics, pods + Counter(gpus.keys())
+            compute += peak(
+                p.grant, lambda c: {g.uuid: c.compute.percent for g in c.gpus if c.compute}
+            )
             if p.namespace != "web":
                 ours.update(all=gpus.total(), h100=gpus["b/0"], gbps=nics.total())
             assert (p.namespace, p.node) != ("vision", "a")
         for name, facts in NODES.items():
             assert all(mib[g.uuid] <= g.memory_mib - g.outside_mib for g in facts.inventory.gpus)
             assert all(gbps[name, n.name] <= n.gbps for n in facts.inventory.nics)
+        assert max(compute.values(), default=0) <= 100
         assert max(pods.values(), default=0) <= MOST_PODS
         whole = (g for p in holders for c in p.grant.containers if c.whole for g in c.gpus)
         assert all(pods[g.uuid] == 1 for g in whole)
@@ -251,3 +291,4 @@ def test_no_history_overbooks_or_leaves_the_ledger_unlike_a_rebuilt_one():
     run_state_machine_as_test(seed(1)(lambda: Cluster(seen)), settings=options)
     # The histories must reach the limits, or the checks prove nothing.
     assert seen.keys() >= {"bind", "preemption", "quota", "pool", "memory", "rdma"}
+    assert seen.keys() >= {"guarantee", "compute", "no-compute"}
