@@ -479,7 +479,10 @@ metadata:
     app.kubernetes.io/managed-by: Helm
 rules:
   - apiGroups: [""]
-    resources: [nodes, namespaces, pods, resourcequotas, limitranges]
+    resources: [nodes, namespaces, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas, limitranges]
     verbs: [get, list]
   # For `jobs -A`. Their templates show no more than their pods do.
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
@@ -487,10 +490,10 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
   - apiGroups: [gpushare.io]
     resources: [gpuquotas, gpupools]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues, podgroups]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [gpushare-catalogue, volcano-scheduler-configmap]

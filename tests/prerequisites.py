@@ -7,7 +7,9 @@ from gpushare.sandbox import host, tools
 from tests import released
 
 PACKAGES = {
+    "chromium": "chromium",
     "clang": "clang",
+    "fonts-dejavu-core": "/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf",
     "gcc": "gcc",
     "git": "git",
     "libc6-arm64-cross": "/usr/aarch64-linux-gnu/lib/libc.so.6",

@@ -15,7 +15,7 @@ from gpushare.kube.volume_claims import being_made_for, claim_names
 from gpushare.model.errors import GpushareError
 from gpushare.model.grant import Grant
 from gpushare.model.objects import Pod
-from gpushare.model.pod import read_pod
+from gpushare.model.pod import PodFacts, read_pod
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
 from gpushare.model.wording import counted
@@ -47,24 +47,29 @@ class Explanation:
 async def read_explanation(api: Client, namespace: str, name: str) -> Explanation:
     survey = await read_survey(api)
     if resource := await find(api, pod_path(namespace, name)):
-        told = explain(survey, resource)
-        if told.state == "failed" or told.cause == "container":
-            return replace(told, message=await with_gpu_refusal(api, resource, told.message))
-        unplaced = told.state == "waiting" and not resource["spec"].get("nodeName")
-        if unplaced and told.cause != "gate" and (volume := await volume_being_made(api, resource)):
-            claim, node = volume
-            message = f'the volume of claim "{claim}" is being made for {node}'
-            remedy = f"If this lasts, see its events: kubectl -n {namespace} describe pvc {claim}"
-            # With no room there, the volume is not all that it waits for.
-            if told.cause in ("scheduler", "other"):
-                return replace(told, message=message, cause="volume", reasons=(), remedies=[remedy])
-            return replace(told, message=f"{told.message}. Also, {message}")
-        return told
+        return await explain_in_full(api, survey, resource)
     known = [f"{pod.namespace}/{pod.name}" for pod in survey.ledger.pods.values() if pod.asks]
     guesses = [other for other in known if other.partition("/")[2].startswith(name)]
     guesses = guesses or difflib.get_close_matches(f"{namespace}/{name}", known[:5000], 1, 0.8)
     hint = f"did you mean {guesses[0]}?" if guesses else "give its namespace with -n"
     raise GpushareError(f'there is no pod "{name}" in namespace "{namespace}": {hint}')
+
+
+async def explain_in_full(api: Client, survey: Survey, resource: Pod) -> Explanation:
+    """With what only its log and its claims can tell."""
+    told = explain(survey, resource)
+    if told.state == "failed" or told.cause == "container":
+        return replace(told, message=await with_gpu_refusal(api, resource, told.message))
+    unplaced = told.state == "waiting" and not resource["spec"].get("nodeName")
+    if unplaced and told.cause != "gate" and (volume := await volume_being_made(api, resource)):
+        (claim, node), namespace = volume, told.namespace
+        message = f'the volume of claim "{claim}" is being made for {node}'
+        remedy = f"If this lasts, see its events: kubectl -n {namespace} describe pvc {claim}"
+        # With no room there, the volume is not all that it waits for.
+        if told.cause in ("scheduler", "other"):
+            return replace(told, message=message, cause="volume", reasons=(), remedies=[remedy])
+        return replace(told, message=f"{told.message}. Also, {message}")
+    return told
 
 
 async def volume_being_made(api: Client, pod: Pod) -> tuple[str, str] | None:
@@ -82,8 +87,7 @@ async def volume_being_made(api: Client, pod: Pod) -> tuple[str, str] | None:
 
 def explain(survey: Survey, resource: Pod) -> Explanation:
     pod, status = read_pod(resource), resource.get("status") or {}
-    asks = "; ".join(map(_describe, pod.request.containers)) if pod.request else None
-    told = Explanation(pod.namespace, pod.name, "waiting", "", asks)
+    told = Explanation(pod.namespace, pod.name, "waiting", "", describe_request(pod))
     if pod.finished:
         message = why_failed(resource) or "it has ended, and holds nothing"
         return replace(told, state=status["phase"].lower(), message=message)
@@ -112,6 +116,10 @@ def explain(survey: Survey, resource: Pod) -> Explanation:
         reasons=dry_run.reasons() if reason.nodes else (),
         remedies=remedies(dry_run, reason),
     )
+
+
+def describe_request(pod: PodFacts) -> str | None:
+    return "; ".join(map(_describe, pod.request.containers)) if pod.request else None
 
 
 def _describe(container: ContainerRequest) -> str:

@@ -51,8 +51,16 @@ class Top:
 
 
 async def read_top(api: Client, installation: Installation, namespace: str | None) -> Top:
+    return await ask_agents(
+        api, installation, await own_pods(api, installation, "agent"), namespace
+    )
+
+
+async def ask_agents(
+    api: Client, installation: Installation, pods: Sequence[Pod], namespace: str | None = None
+) -> Top:
     agents: dict[str, Pod] = {}
-    for pod in await own_pods(api, installation, "agent"):
+    for pod in pods:
         node = pod["spec"].get("nodeName")
         # A rolling update leaves two on a node.
         if node and (node not in agents or is_serving(pod)):

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from gpushare.kube.client import Client
 from gpushare.kube.rejections import Rejections
-from gpushare.kube.watch import follow, list_into
+from gpushare.kube.watch import Follow, follow, list_into
 from gpushare.model import names
 from gpushare.model.node import read_namespace, read_node
 from gpushare.model.objects import KubeObject, Pod
@@ -153,7 +153,7 @@ class Feed:
     def synced(self) -> bool:
         return all(sink.current for sink in self.sinks.values())
 
-    async def run(self, api: Client) -> None:
+    async def run(self, api: Client, follow: Follow = follow) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.pods.rejections.follow(api))
             for path, sink in self.sinks.items():

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 from gpushare.kube.client import ApiError, Client, Json
-from gpushare.kube.watch import follow
+from gpushare.kube.watch import Follow, follow
 from gpushare.model.queue import read_pod_group, read_queue
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.queues import QueueBook
@@ -59,7 +59,7 @@ class QueueFeed:
     def synced(self) -> bool:
         return all(sink.current for sink in self._sinks.values())
 
-    async def run(self, api: Client) -> None:
+    async def run(self, api: Client, follow: Follow = follow) -> None:
         async with asyncio.TaskGroup() as tasks:
             for path, sink in self._sinks.items():
                 tasks.create_task(follow(api, path, sink))

@@ -35,12 +35,7 @@ class Survey:
 
 async def read_survey(api: Client) -> Survey:
     installation, catalogue = await read_installation(api)
-    settings = PlacementSettings().model_copy(
-        update={
-            "max_pods_per_gpu": installation.max_pods_per_gpu,
-            "context_overhead_mib": installation.context_overhead,
-        }
-    )
+    settings = placement_settings(installation)
     accelerators = AcceleratorBook()
 
     def count(path: str, resource: Any) -> None:
@@ -53,6 +48,15 @@ async def read_survey(api: Client) -> Survey:
     if installation.volcano:
         await read_queues(api, ledger)
     return Survey(installation, ledger, catalogue, accelerators)
+
+
+def placement_settings(installation: Installation) -> PlacementSettings:
+    return PlacementSettings().model_copy(
+        update={
+            "max_pods_per_gpu": installation.max_pods_per_gpu,
+            "context_overhead_mib": installation.context_overhead,
+        }
+    )
 
 
 async def read_installation(api: Client) -> tuple[Installation, str]:

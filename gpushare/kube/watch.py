@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, NoReturn, Protocol
 
@@ -67,6 +67,23 @@ async def follow(
     await _Follower(api, path, sink, params, required=required, long=False).run()
 
 
+# Takes the arguments of ``follow``.
+Follow = Callable[..., Coroutine[Any, Any, NoReturn]]
+
+
+async def follow_reporting(
+    on_error: Callable[[ApiError], None],
+    api: Client,
+    path: str,
+    sink: Sink,
+    required: bool = False,
+    /,
+    **params: str | int,
+) -> NoReturn:
+    """As ``follow``, for a caller that shows each failure. It ends if ``on_error`` raises."""
+    await _Follower(api, path, sink, params, required=required, long=False, on_error=on_error).run()
+
+
 async def follow_with_long_watches(
     api: Client, path: str, sink: Sink, /, **params: str | int
 ) -> NoReturn:
@@ -95,9 +112,10 @@ class _Follower:
         *,
         required: bool,
         long: bool,
+        on_error: Callable[[ApiError], None] = lambda _: None,
     ) -> None:
         self._api, self._path, self._sink, self._params = api, path, sink, params
-        self._required, self._long = required, long
+        self._required, self._long, self._on_error = required, long, on_error
         self._names: dict[str, str] = {}
         self._version: str | None = None
         self._last_heard = 0.0
@@ -128,6 +146,7 @@ class _Follower:
             self._drop_all_but(set())
         else:
             log.warning("watch of %s: %s", self._path, error)
+            self._on_error(error)
         self._sink.synced(absent)
         # 504 is a version that the server has not reached, as after restoring etcd.
         if error.status in (404, 410, 504):

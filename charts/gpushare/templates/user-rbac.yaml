@@ -7,7 +7,10 @@ metadata:
     {{- include "gpushare.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, namespaces, pods, resourcequotas, limitranges]
+    resources: [nodes, namespaces, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [resourcequotas, limitranges]
     verbs: [get, list]
   # For `jobs -A`. Their templates show no more than their pods do.
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
@@ -15,10 +18,10 @@ rules:
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list]}
   - apiGroups: [gpushare.io]
     resources: [gpuquotas, gpupools]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [scheduling.volcano.sh]
     resources: [queues, podgroups]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [gpushare-catalogue, volcano-scheduler-configmap]
