@@ -8,6 +8,8 @@ RUN python3 -m venv /opt/compiler \
  && /opt/compiler/bin/pip install --no-compile --requirement /tmp/compiler.txt
 COPY native/hook /src/native/hook
 RUN /opt/compiler/bin/python /src/native/hook/build.py /src/libgpushare.so
+COPY native/arbiter /src/native/arbiter
+RUN /opt/compiler/bin/python /src/native/arbiter/build.py /src/gpushare-arbiter
 
 FROM ${BASE} AS gpushare
 COPY requirements/image.txt /tmp/
@@ -24,7 +26,7 @@ RUN python3 -m venv /opt/venv \
  && chmod 755 /usr/local/bin/gpushare \
  && rm /tmp/image.txt
 ENTRYPOINT ["gpushare"]
-COPY --from=hook /src/libgpushare*.so /opt/app/gpushare/hook/
+COPY --from=hook /src/libgpushare*.so /src/gpushare-arbiter /opt/app/gpushare/hook/
 COPY gpushare /opt/app/gpushare
 RUN chmod -R a+rX /opt/app \
  && python3 -m compileall -q --invalidation-mode unchecked-hash /opt/app

@@ -12,8 +12,12 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-LIBRARIES = ["gpushare/hook/libgpushare*.so", "gpushare/sandbox/hardware/lib/*"]
-SANDBOX_SOURCES = ["Dockerfile", "charts/gpushare", "native/hook", "requirements"]
+LIBRARIES = [
+    "gpushare/hook/libgpushare*.so",
+    "gpushare/hook/gpushare-arbiter",
+    "gpushare/sandbox/hardware/lib/*",
+]
+SANDBOX_SOURCES = ["Dockerfile", "charts/gpushare", "native/arbiter", "native/hook", "requirements"]
 
 
 class NativeBuildHook(BuildHookInterface):

@@ -1,6 +1,6 @@
-"""Compiles the C libraries into the package, if their source has changed. Warnings are errors.
+"""Compiles the C code into the package, if its source has changed. Warnings are errors.
 
-Usage: build_native.py [hook] [simgpu]
+Usage: build_native.py [hook] [arbiter] [simgpu]
 """
 
 import hashlib
@@ -9,13 +9,19 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OUTPUTS = {"hook": "gpushare/hook/libgpushare.so", "simgpu": "gpushare/sandbox/hardware/lib"}
+OUTPUTS = {
+    "hook": "gpushare/hook/libgpushare.so",
+    "arbiter": "gpushare/hook/gpushare-arbiter",
+    "simgpu": "gpushare/sandbox/hardware/lib",
+}
+ALSO_READS = {"arbiter": ["hook"]}
 
 
 def build(name: str) -> None:
     source, output = ROOT / "native" / name, ROOT / OUTPUTS[name]
     digest = hashlib.sha256()
-    for file in sorted(source.rglob("*")):
+    folders = [source.with_name(folder) for folder in (name, *ALSO_READS.get(name, []))]
+    for file in sorted(file for folder in folders for file in folder.rglob("*")):
         if file.is_file() and "__pycache__" not in file.parts:
             digest.update(file.name.encode() + file.read_bytes())
     stamp = ROOT / "build" / f"{name}.sha256"

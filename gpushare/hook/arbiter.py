@@ -86,10 +86,12 @@ class Arbiter:
         return self._process.pid if self._process else None
 
     def set_tenants(self, tenants: Iterable[TimeTenant]) -> None:
-        """Replaces them all. One that stays keeps its turn and its account."""
+        """Replaces them all. One that stays keeps its turn and its account. A refusal keeps all."""
         lines = [_format_tenant(tenant, gpu) for tenant in tenants for gpu in tenant.gpus]
-        self._tenants = "".join(lines) + "apply\n"
-        self._ask(self._tenants)
+        before, self._tenants = self._tenants, "".join(lines) + "apply\n"
+        if refusal := self._ask(self._tenants):
+            self._tenants = before
+            raise GpushareError(f"the arbiter {refusal[0]}")
 
     def report(self) -> list[TimeAccount]:
         return [_parse_account(line) for line in self._ask("report\n")]
@@ -139,10 +141,7 @@ def _exchange(process: "subprocess.Popen[bytes]", order: str) -> list[str]:
             answer += part
         elif not (unsent := unsent[os.write(orders, unsent) :]):
             poller.unregister(orders)
-    *lines, _ = answer.decode().strip().split("\n")
-    if lines and lines[0].startswith("refused "):
-        raise GpushareError(f"the arbiter {lines[0]}")
-    return lines
+    return answer.decode().splitlines()[1:-1]
 
 
 def _format_tenant(tenant: TimeTenant, gpu: str) -> str:

@@ -21,12 +21,11 @@ def refresh_simulated_driver() -> None:
 
 def stage_build_context(folder: Path) -> None:
     """Copies what the Dockerfile reads. A checkout and its wheel give the same files."""
-    built = ["__pycache__", "*.so", "*.so.*", ".*"]
+    built = ["__pycache__", "*.so", "*.so.*", "gpushare-arbiter", ".*"]
     # The image has no use for the sandbox, so a change here does not rebuild it.
     shutil.copytree(_PACKAGE, folder / "gpushare", ignore=shutil.ignore_patterns(*built, "sandbox"))
-    shutil.copytree(
-        ROOT / "native/hook", folder / "native/hook", ignore=shutil.ignore_patterns(*built)
-    )
+    for name in ("native/arbiter", "native/hook"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns(*built))
     (folder / "requirements").mkdir()
     for name in ("Dockerfile", "requirements/compiler.txt", "requirements/image.txt"):
         shutil.copyfile(ROOT / name, folder / name)

@@ -35,10 +35,9 @@ struct gs_activity_slot {
     uint8_t uuid[16];
     uint32_t state;
     uint32_t launches;
-    uint32_t starts;  /* watched launches that found the queue empty */
     uint32_t waiting; /* threads at the closed gate */
     uint32_t polls;   /* their looks at it, which a stopped process no longer takes */
-    uint32_t unused[3];
+    uint32_t unused[4];
     struct gs_lane lanes[GS_LANES];
 };
 

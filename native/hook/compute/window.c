@@ -126,8 +126,6 @@ uint32_t gs_window_launched(struct gs_window *window, const struct gs_launch *la
         return 0;
     const struct gs_lane *lane = &window->slot->lanes[launch->lane];
     bool lane_was_idle = LOAD(lane->submitted) == LOAD(lane->completed);
-    if (window->mark_count == 0)
-        ADD(window->slot->starts, 1);
     unsigned unmarked = ++window->unmarked[launch->lane];
     bool due = unmarked >= window->width / 4 || unmarked >= MOST_UNMARKED;
     if (lane_was_idle || launch->graph || due)
