@@ -113,6 +113,7 @@ class Agent:
         async with stewardship(self._plugins), asyncio.TaskGroup() as group:
             log.info("this agent now writes the inventory of %s", self._state.name)
             self._monitor.accounts.writing = True
+            self._monitor.time.take_over()
             group.create_task(self._publisher.run(lambda: self._absence.reason))
             group.create_task(self._enforce())
 
@@ -130,6 +131,7 @@ class Agent:
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/idle", self._idle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
         await runner.setup()
         await web.TCPSite(runner, port=self._settings.port).start()
@@ -150,6 +152,10 @@ class Agent:
                 return _verdict(f"{resource} is not registered with the kubelet")
         return _verdict(None if offered else self._monitor.blind_spot)
 
+    async def _idle(self, _: web.Request) -> web.Response:
+        """For the scheduler: seconds by pod UID. A pod that is left out is not known to be idle."""
+        return web.json_response(self._monitor.time.idle_pods(time.monotonic()))
+
     async def _metrics(self, _: web.Request) -> web.Response:
         state, sysfs = self._state, self._settings.mounts.sysfs
         nics = state.inventory.nics
@@ -158,9 +164,12 @@ class Agent:
             lambda: {nic.name: rdma.read_traffic(sysfs, nic.name) for nic in nics}
         )
         registered = {name: r.registered for name, r in self._registrations.items() if r.wanted}
+        now = time.monotonic()
         samples = chain(
             metrics.device_samples(state, traffic),
             metrics.container_samples(state, self._monitor.accounts.refusals()),
+            metrics.meter_samples(state, "container_gpu_time", self._monitor.time.meters(now)),
+            metrics.idle_samples(state, self._monitor.time.idle_seconds(now)),
             metrics.agent_samples(registered, self._allocator.results, self._actions.evictions),
         )
         body = generate_latest(metrics.Snapshot(state.name, samples))

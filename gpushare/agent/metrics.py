@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gpushare.agent.state import AgentState
+from gpushare.agent.usage.gpu_time import ContainerKey, TimeMeter, UseKey
 from gpushare.agent.usage.overuse import is_over
 from gpushare.model import names
 from gpushare.model.sizes import MIB
@@ -25,6 +26,9 @@ FAMILIES: Mapping[str, tuple[tuple[str, ...], str]] = {
     "container_gpu_memory_used_bytes": ((*_CONTAINER, "gpu"), "In use, according to NVML."),
     "container_over_grant": ((*_CONTAINER, "gpu"), "1 while it uses more than its grant."),
     "container_refused_allocations_total": ((*_CONTAINER, "gpu"), "Refused by the hook."),
+    "container_gpu_time_seconds_total": ((*_CONTAINER, "gpu"), "The time that its kernels ran."),
+    "container_gpu_time_ratio": ((*_CONTAINER, "gpu"), "The same, as a part of the last 10 s."),
+    "container_gpu_idle_seconds": (_CONTAINER, "How long it has run nothing on any of its GPUs."),
     "container_rdma_granted_bytes_per_second": ((*_CONTAINER, "nic"), "The container's grant."),
     "nic_capacity_bytes_per_second": (("nic",), "The rate that is offered."),
     "nic_granted_bytes_per_second": (("nic",), "Granted to pods."),
@@ -100,6 +104,24 @@ def container_samples(
                 labels = tenant.namespace, tenant.name, part.name, nic.name
                 rate = nic.gbps * _BYTES_PER_GIGABIT
                 yield "container_rdma_granted_bytes_per_second", labels, rate
+
+
+def meter_samples(
+    state: AgentState, family: str, meters: Mapping[UseKey, TimeMeter]
+) -> Iterator[Sample]:
+    for use in state.usage.uses:
+        labels = use.tenant.namespace, use.tenant.name, use.container, use.gpu
+        if meter := meters.get((use.tenant.uid, use.container, use.gpu)):
+            yield f"{family}_seconds_total", labels, meter.seconds
+            if meter.ratio is not None:
+                yield f"{family}_ratio", labels, round(meter.ratio, 4)
+
+
+def idle_samples(state: AgentState, idle: Mapping[ContainerKey, float]) -> Iterator[Sample]:
+    for (uid, container), seconds in idle.items():
+        if tenant := state.tenants.by_uid.get(uid):
+            labels = tenant.namespace, tenant.name, container
+            yield "container_gpu_idle_seconds", labels, int(seconds)
 
 
 def agent_samples(

@@ -17,7 +17,9 @@ from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import AgentState
 from gpushare.agent.usage.accounts import Accounts
 from gpushare.agent.usage.attribution import SteadyOutside, attribute
+from gpushare.agent.usage.idle_file import IdleFile
 from gpushare.agent.usage.processes import Processes
+from gpushare.agent.usage.time_watch import TimeWatch
 from gpushare.agent.watch_plugins import Neighbours
 from gpushare.model.inventory import (
     CORDONED,
@@ -49,6 +51,8 @@ class Monitor:
         self._processes = Processes(settings.mounts.proc)
         boot_id = pci.read_attribute(settings.mounts.proc / "sys/kernel/random/boot_id")
         self._stock = Stock(settings.exclude_gpus, boot_id)
+        idle_file = IdleFile(settings.mounts.run, boot_id)
+        self.time = TimeWatch(state, Processes(settings.mounts.proc), idle_file)
         self._steady = SteadyOutside()
         self._outside_mib: dict[str, int] = {}
         self._attributed: object = None
@@ -127,6 +131,11 @@ class Monitor:
             return
         else:
             await self._survey()
+        self._attribute()
+        self.time.look(time.monotonic())
+
+    def _attribute(self) -> None:
+        state = self._state
         # Until the pods are known, every process would count as an outsider.
         if state.tenants.held() is None:
             return

@@ -34,6 +34,8 @@ class Mounts(Spec):
     dev: Path = Path("/host/dev")
     driver: Path = Path("/host/driver")
     proc: Path = Path("/proc")
+    # For what one agent leaves to the next.
+    run: Path = Path("/host/run")
 
 
 class AgentSettings(Spec):

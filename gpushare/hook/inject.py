@@ -35,7 +35,8 @@ def inject(
         for name, text in limits.items():
             folder = hook_volume / names.hook_subpath(name)
             _make_folder(folder.parent, 0o755)
-            _make_folder(folder, 0o755)
+            # The agent has no capabilities, and writes here. The container mounts it read-only.
+            _make_folder(folder, 0o777)
             _replace(folder / LIBRARY_NAME, library, 0o555)
             _replace(folder / LIMITS_NAME, text.encode(), 0o444)
             _make_folder(account_volume / name, 0o777)

@@ -40,7 +40,7 @@ def test_only_containers_that_share_a_gpu_are_served(tmp_path, volumes):
     assert found == {
         "account/main": 0o777,
         "hook/containers": 0o755,
-        "hook/containers/main": 0o755,
+        "hook/containers/main": 0o777,
         "hook/containers/main/libgpushare.so": 0o555,
         "hook/containers/main/limits": 0o444,
         "hook/ld.so.preload": 0o444,

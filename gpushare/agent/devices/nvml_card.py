@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import pynvml
 
 from gpushare.agent.devices import pci
-from gpushare.agent.devices.readings import GpuDevice, Reading
+from gpushare.agent.devices.readings import SAMPLES_KEPT_SECONDS, GpuDevice, Reading, TimeSamples
 from gpushare.model.inventory import Gpu
 from gpushare.model.sizes import MIB
 
@@ -26,6 +27,8 @@ _CARD_FAULTS = {pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED}
 # NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, which older bindings lack.
 _RECOVERY_ACTION = 230
 _LARGEST_RESERVE = 1024 * MIB
+# A sample can be read only a moment after the time that it bears.
+_SAMPLE_DELAY_SECONDS = 0.5
 _JOINING = (pynvml.NVML_GPU_FABRIC_STATE_NOT_STARTED, pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS)
 # By version, as the bindings' plain names raise an error that is no NVMLError on an old driver.
 _PROCESS_LISTS = (
@@ -44,6 +47,7 @@ class NvmlCard:
     def __init__(self, index: int, sysfs: Path, events: Any) -> None:
         self.handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         self._failures = 0
+        self._sampled_at: float | None = None
         # The last answer to each question that decides whether the card is offered.
         self._states: dict[Callable[..., Any], Any] = {}
         self.address = _address(self._ask(pynvml.nvmlDeviceGetPciInfo))
@@ -86,6 +90,7 @@ class NvmlCard:
                 used_bytes=used,
                 utilization=rates.gpu / 100 if rates else None,
                 process_bytes=self._process_bytes(),
+                time_samples=self._time_samples(),
             )
         except pynvml.NVMLError as error:
             return Reading(self.device, fault=f"NVML cannot read it: {error}", xids=xids)
@@ -152,6 +157,19 @@ class NvmlCard:
             sizes |= {p.pid: p.usedGpuMemory for p in processes if p.usedGpuMemory}
         return sizes
 
+    def _time_samples(self) -> TimeSamples | None:
+        """The driver gives each process once, with its mean over the time that is asked for."""
+        now, last = time.monotonic(), self._sampled_at
+        seconds = SAMPLES_KEPT_SECONDS if last is None else min(now - last, SAMPLES_KEPT_SECONDS)
+        since = time.time() - seconds - _SAMPLE_DELAY_SECONDS
+        samples = self._ask(_process_samples, int(since * 1e6))
+        # Some drivers fill the buffer with rubbish.
+        if samples is None or any(sample.smUtil > 100 for sample in samples):
+            return None
+        self._sampled_at = now
+        ratios = {sample.pid: sample.smUtil / 100 for sample in samples if _shows_work(sample)}
+        return TimeSamples(0 if last is None else seconds, ratios)
+
     def _link_ends(self) -> list[str]:
         ends = []
         for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
@@ -171,6 +189,21 @@ def _address(info: Any) -> str:
         return ""
     domain, _, rest = info.busId.lower().partition(":")
     return f"{domain.lstrip('0').zfill(4)}:{rest}"
+
+
+def _process_samples(handle: Any, since_microseconds: int) -> Any:
+    try:
+        return pynvml.nvmlDeviceGetProcessUtilization(handle, since_microseconds)
+    except pynvml.NVMLError as error:
+        # The bindings also raise a success that needed no buffer.
+        if error.value in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS):
+            return ()
+        raise
+
+
+def _shows_work(sample: Any) -> bool:
+    """Copying, encoding and decoding are work too, though they take no time from kernels."""
+    return any((sample.smUtil, sample.memUtil, sample.encUtil, sample.decUtil))
 
 
 def _needs_recovery(handle: Any) -> bool | None:

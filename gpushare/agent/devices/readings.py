@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from gpushare.model.inventory import Gpu
 
+# The driver keeps its samples of processes for at least this long.
+SAMPLES_KEPT_SECONDS = 10.0
+
 
 @dataclass(frozen=True, slots=True)
 class GpuDevice:
@@ -23,6 +26,16 @@ class GpuDevice:
 
 
 @dataclass(frozen=True, slots=True)
+class TimeSamples:
+    """Who has run on a card since it was last read."""
+
+    # How long that is. The first reading stands for no time, though it names who ran before it.
+    seconds: float
+    # By process: the part of that time in which its kernels ran.
+    ratios: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class Reading:
     """One card at one moment. None stands for what the driver does not tell."""
 
@@ -38,6 +51,7 @@ class Reading:
     used_bytes: int | None = None
     utilization: float | None = None
     process_bytes: Mapping[int, int] = field(default_factory=dict)
+    time_samples: TimeSamples | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +66,10 @@ class NvmlSnapshot:
 
     def aged(self) -> "NvmlSnapshot":
         """Standing in for a newer one: its XIDs have been heard, and its figures are past."""
-        readings = (replace(r, xids=(), used_bytes=None, utilization=None) for r in self.readings)
+        readings = (
+            replace(r, xids=(), used_bytes=None, utilization=None, time_samples=None)
+            for r in self.readings
+        )
         return replace(self, readings=tuple(readings))
 
     def unread(self, why: str) -> "NvmlSnapshot":

@@ -1,6 +1,7 @@
 """Finds the container that a process of the node runs in."""
 
 import re
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -41,3 +42,11 @@ class Processes:
                 continue
         self._known = found
         return found
+
+    def cpu_seconds(self, pids: Iterable[int]) -> float | None:
+        """In all their threads. None if one cannot be read."""
+        try:
+            # The clocks of clock_getcpuclockid(3). /proc counts only in hundredths of a second.
+            return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+        except (OSError, OverflowError):
+            return None
