@@ -13,6 +13,7 @@ from gpushare.fleet.manifests import CODE_DIR, Order, new_name
 from gpushare.model.catalogue import Sizing, check_ram
 from gpushare.model.errors import InvalidValueError
 from gpushare.model.job import JobRules
+from gpushare.model.sizes import parse_duration
 from gpushare.model.stored import json_name
 
 _SIZES = {
@@ -24,7 +25,6 @@ _SIZES = {
     "cpu": ("N", "such as 4 or 500m"),
     "memory": ("SIZE", "RAM, such as 16Gi"),
 }
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _MOST_WORKERS = 10_000
 _MOST_RETRIES = 100
 # A worker's host name adds its rank to this, and a pod's name five letters more.
@@ -169,8 +169,7 @@ def _name(text: str) -> str:
 
 
 def _duration(text: str) -> float:
-    part = r"([0-9]+(?:\.[0-9]+)?)([dhms])"
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, text))
-    if not re.fullmatch(f"({part})+", text) or not 0 < seconds < 1 << 31:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a duration: write 45s, 90m, 1h30m or 2d')
-    return seconds
+    try:
+        return parse_duration(text)
+    except InvalidValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

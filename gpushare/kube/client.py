@@ -28,6 +28,8 @@ _PAGE = 500
 # As many as kubectl makes.
 COMMAND_RETRIES = 10
 
+_AGENT_PORT = 9400
+
 
 class ApiError(GpushareError):
     """``status`` is the HTTP status, or 0 when no answer came and a write may yet happen."""
@@ -229,6 +231,11 @@ def _retry_after(response: aiohttp.ClientResponse) -> int | None:
 
 def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+def agent_path(namespace: str, pod: str, route: str) -> str:
+    """Through the API server's proxy, so that the caller needs no way into the pods' network."""
+    return f"{pod_path(namespace, f'{pod}:{_AGENT_PORT}')}/proxy/{route}"
 
 
 def _message(content: bytes, response: aiohttp.ClientResponse) -> str:

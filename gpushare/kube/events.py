@@ -26,8 +26,10 @@ def node_reference(name: str) -> Json:
 class Recorder:
     """Needs the right to create core events. It drops what only repeats an object's last event."""
 
-    def __init__(self, api: Client, component: str) -> None:
-        self._api, self._component = api, component
+    def __init__(
+        self, api: Client, component: str, repeat_seconds: float = _REPEAT_SECONDS
+    ) -> None:
+        self._api, self._component, self._repeat_seconds = api, component, repeat_seconds
         self._last: dict[str, tuple[float, str, str]] = {}
 
     async def record(
@@ -36,12 +38,13 @@ class Recorder:
         reason: str,
         message: str,
         kind: Literal["Normal", "Warning"] = "Warning",
-    ) -> None:
+    ) -> bool:
+        """False if the event was lost."""
         now = time.monotonic()
-        self._forget_before(now - _REPEAT_SECONDS)
+        self._forget_before(now - self._repeat_seconds)
         uid = about["uid"]
         if uid in self._last and self._last[uid][1:] == (reason, message):
-            return
+            return True
         self._last.pop(uid, None)
         self._last[uid] = (now, reason, message)
         stamp = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -62,6 +65,8 @@ class Recorder:
         except ApiError as error:
             self._last.pop(uid, None)
             log.warning("event %s about %s was lost: %s", reason, about["name"], error)
+            return False
+        return True
 
     def _forget_before(self, moment: float) -> None:
         while self._last:

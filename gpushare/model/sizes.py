@@ -181,3 +181,25 @@ def _plain(number: Fraction) -> str:
 
 def _quote(text: str) -> str:
     return f'"{text}"' if len(text) <= 64 else f'"{text[:61]}..."'
+
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def parse_duration(text: str) -> float:
+    """In seconds."""
+    part = r"([0-9]{1,12}(?:\.[0-9]{1,12})?)([dhms])"
+    parts = re.findall(part, text) if re.fullmatch(f"({part})+", text) else []
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if not 0 < seconds < 1 << 31:
+        raise InvalidValueError(f'"{text:.64}" is not a duration: write 45s, 90m, 1h30m or 2d')
+    return seconds
+
+
+def format_duration(seconds: int) -> str:
+    parts = []
+    for unit, size in _SECONDS.items():
+        count, seconds = divmod(seconds, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts) or "0s"

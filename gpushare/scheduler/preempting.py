@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NoReturn
 
 from gpushare.kube.client import ApiError, Client, Json, pod_path
@@ -33,6 +33,9 @@ log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 600
 _SHUN_SECONDS = 120
 _LOST_NODE_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
+
+# What victims are told: all the same, or each its own.
+_Why = str | Callable[[PodFacts], str]
 
 
 class Preemptor:
@@ -109,16 +112,22 @@ class Preemptor:
         await self._give_up(pod, plan)
         return None
 
-    def plan_clearance(self, party: Party, reach: Reach) -> Clearance | None:
+    def plan_clearance(
+        self, party: Party, reach: Reach, idle: Collection[str] | None = None
+    ) -> Clearance | None:
         def within(pod: PodFacts) -> list[str]:
             return [node for node in reach(pod) if node not in avoided]
 
         if not self._budgets.current:
             return None
         avoided = set(filter(self._is_avoided, self._ledger.nodes))
-        return plan_clearance(self._ledger, party, within, self._read_budgets(), self._is_avoided)
+        return plan_clearance(
+            self._ledger, party, within, self._read_budgets(), self._is_avoided, idle
+        )
 
-    async def clear(self, clearance: Clearance) -> None:
+    async def clear(
+        self, clearance: Clearance, why: _Why | None = None, reason: str = "Preempted"
+    ) -> None:
         """Call it straight after planning, as it holds the room without another look."""
         plans = [Preemption(at.node, tuple(clearance.victims), 0) for at in clearance.room]
         for at, plan in zip(clearance.room, plans, strict=True):
@@ -128,22 +137,23 @@ class Preemptor:
         if clearance.reclaims:
             quota = guarantees_over(self._ledger, pod.namespace)[0].owner
             message += f': quota "{quota}" is within its guarantee, and took back borrowed room'
-        if not await self.evict(clearance.victims, message):
+        if not await self.evict(clearance.victims, why or message, reason):
             for at, plan in zip(clearance.room, plans, strict=True):
                 await self._give_up(at.pod, plan)
 
-    async def evict(self, pods: Sequence[PodFacts], message: str) -> bool:
+    async def evict(self, pods: Sequence[PodFacts], why: _Why, reason: str = "Preempted") -> bool:
         victims = [victim for victim in pods if not victim.terminating]
+        messages = [why if isinstance(why, str) else why(victim) for victim in victims]
         try:
             # The trial run keeps one guarded victim from making the others' eviction pointless.
             await asyncio.gather(*(self._evict(victim, dryRun="All") for victim in victims))
             await asyncio.gather(*(self._evict(victim) for victim in victims))
         except ApiError as error:
-            log.warning("pods were not evicted (%s): %s", message, error)
+            log.warning("pods were not evicted (%s): %s", messages[0], error)
             return False
-        for victim in victims:
+        for victim, message in zip(victims, messages, strict=True):
             about = pod_reference(victim.namespace, victim.name, victim.uid)
-            await self._events.record(about, "Preempted", message, "Normal")
+            await self._events.record(about, reason, message, "Normal")
         return True
 
     async def run(self) -> None:

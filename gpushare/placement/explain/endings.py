@@ -13,8 +13,8 @@ WORKER_INDEX = "batch.kubernetes.io/job-completion-index"
 STOP_NOW = 1
 
 _REFUSAL = "Pod was rejected: "
-# Those of both schedulers' preemption, of Volcano's, and of the agent.
-_EVICTION_EVENTS = ("Preempted", "Evict", "GPUMemoryEvicted")
+# Those of both schedulers' preemption, of Volcano's, of the agent, and of idle reclaim.
+_EVICTION_EVENTS = ("Preempted", "Evict", "GPUMemoryEvicted", "GPUIdleEvicted")
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 

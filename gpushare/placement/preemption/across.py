@@ -4,7 +4,8 @@ Pods are taken away in the order that they deserve until the party fits. Then ea
 not to be in the way is spared.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -42,10 +43,12 @@ def plan_clearance(
     reach: Reach,
     budgets: Sequence[DisruptionBudget] = (),
     avoided: Callable[[str], bool] = lambda _: False,
+    idle: Collection[str] | None = None,
 ) -> Clearance | None:
     """None unless the party would then run, with no disruption budget broken.
 
-    No victim is taken from an `avoided` node.
+    No victim is taken from an `avoided` node. With `idle`, only the pods of those UIDs are taken,
+    whatever their priority.
     """
     by_namespace: dict[str, list[DisruptionBudget]] = {}
     for budget in budgets:
@@ -59,6 +62,9 @@ def plan_clearance(
         return None
     with ledger.trial(remove=[pod.uid for pod in party]):
         rights = Rights(ledger, party)
+        if idle is not None:
+            found = clear(_idle_victims(ledger, party, rights, idle))
+            return Clearance(*found, reclaims=False) if found else None
         if rights.may_reclaim:
             found = clear(lambda other: rights.reclaims(other) or rights.outranks(other))
             # A share may land on a larger card than its guarantee has room for.
@@ -68,6 +74,24 @@ def plan_clearance(
             return None
         found = clear(rights.outranks)
         return Clearance(*found, reclaims=False) if found else None
+
+
+def _idle_victims(
+    ledger: Ledger, party: Party, rights: Rights, idle: Collection[str]
+) -> Callable[[PodFacts], bool]:
+    in_volcano_group = Counter(
+        (pod.namespace, pod.group) for pod, _ in ledger.holders() if pod.group
+    )
+
+    def may_evict(other: PodFacts) -> bool:
+        if other.terminating or other.uid not in idle:
+            return other.terminating
+        # A replica would only change places with its twin, and Volcano's gangs are not known here.
+        twin = other.service is not None and other.service == party[0].service
+        in_gang = in_volcano_group[other.namespace, other.group] > 1
+        return not (twin or in_gang or rights.must_spare(other))
+
+    return may_evict
 
 
 def _groups(ledger: Ledger, party: Party, may_evict: Callable[[PodFacts], bool]) -> list[_Group]:
