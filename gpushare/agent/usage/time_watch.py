@@ -95,8 +95,8 @@ class TimeWatch:
             unnamed = self._unnamed.on(reading)
             if unnamed or not samples.ratios.keys() <= owners.keys():
                 suspect.add(uuid)
-            for key in (key for key in present if key[2] == uuid and not unnamed):
-                times[key] = parts.get(key[:2], 0) * samples.seconds, samples.seconds
+            for use in (use for use in present if use[2] == uuid and not unnamed):
+                times[use] = parts.get(use[:2], 0) * samples.seconds, samples.seconds
         self._meters = advance_meters(self._meters, present, times)
         self._clocks = self._advance_clocks(readings, owners, ran, suspect, now)
         self._looked = now

@@ -88,7 +88,7 @@ def _idle_victims(
             return other.terminating
         # A replica would only change places with its twin, and Volcano's gangs are not known here.
         twin = other.service is not None and other.service == party[0].service
-        in_gang = in_volcano_group[other.namespace, other.group] > 1
+        in_gang = in_volcano_group[other.namespace, other.group or ""] > 1
         return not (twin or in_gang or rights.must_spare(other))
 
     return may_evict
