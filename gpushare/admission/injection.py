@@ -113,16 +113,18 @@ def add_hook(
 ) -> None:
     """``earlier`` is the init container that the pod came with, or empty."""
     spec = pod["spec"]
-    injector = _injector(spec, hooked, earlier, settings)
-    before = Container(names.INJECT_CONTAINER, "init", earlier)
-    injector["resources"] = injector_resources(hooked, before, bounded)
-    starting = list(spec.get("initContainers") or ())
-    starting.insert(injector_position(pod, hooked), injector)
-    spec["initContainers"] = starting
+    # With tickets the agent fills the volumes, but it cannot wait for another preload file.
+    if settings.device_handover != "dra" or any(map(other_preload, hooked)):
+        injector = _injector(spec, hooked, earlier, settings)
+        before = Container(names.INJECT_CONTAINER, "init", earlier)
+        injector["resources"] = injector_resources(hooked, before, bounded)
+        starting = list(spec.get("initContainers") or ())
+        starting.insert(injector_position(pod, hooked), injector)
+        spec["initContainers"] = starting
+        add_missing(spec, "imagePullSecrets", settings.image_pull_secrets)
     add_missing(spec, "volumes", _VOLUMES)
     evictable = ",".join((*_safe_to_evict(pod), *_VOLUME_NAMES))
     branch(pod, "metadata", "annotations")[_SAFE_TO_EVICT] = evictable
-    add_missing(spec, "imagePullSecrets", settings.image_pull_secrets)
     for container in hooked:
         add_missing(container.json, "volumeMounts", _mounts(container))
 

@@ -17,6 +17,9 @@ from gpushare.placement.ledger import Ledger
 
 
 def mutate_job(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Json:
+    if settings.device_handover == "dra":
+        # Tickets are for pods, and a queue must see all that a template asks for.
+        settings = settings.model_copy(update={"device_handover": "runtime"})
     job, findings = copy_of(request["object"]), Findings()
     warn_of_misplaced_annotations(job, findings)
     capacity = Capacity(ledger, request["namespace"])

@@ -7,7 +7,7 @@ from gpushare.admission.request.annotations import OUR_KEY
 from gpushare.model.quantity import parse_quantity
 
 # A dict lists a mapping's fields, and a list gives the shape of its items. "!" marks required ones.
-_RESOURCES = {"limits": "quantities", "requests": "quantities"}
+_RESOURCES = {"limits": "quantities", "requests": "quantities", "claims": [{"name!": str}]}
 _CONTAINER = {
     "name!": str,
     "env": [{"name!": str, "valueFrom": {"fieldRef": {"fieldPath": str}}}],
@@ -29,6 +29,7 @@ POD = {
         "imagePullSecrets": [{}],
         "initContainers": [_CONTAINER],
         "nodeName": str,
+        "resourceClaims": [{"name!": str}],
         "runtimeClassName": str,
         "schedulerName": str,
         "securityContext": {},

@@ -112,6 +112,9 @@ def foreign_gpu_resource(container: Container) -> str | None:
 
 
 def _devices(container: Container, handover: str, findings: Findings) -> Json:
+    if handover == "dra":
+        # The ticket replaces it. So a container that misses its ticket, and its hook, has no GPU.
+        return NO_GPUS
     if handover in _WHEN_THE_AGENT_HANDS_OVER:
         if container.kind != "init":
             return _WHEN_THE_AGENT_HANDS_OVER[handover]

@@ -18,6 +18,7 @@ from gpushare.agent.deviceplugin.device_ids import handle_counts
 from gpushare.agent.deviceplugin.kubelet_restart import KubeletAbsence
 from gpushare.agent.deviceplugin.registration import Registration
 from gpushare.agent.devices import rdma
+from gpushare.agent.dra.plugin import DraPlugin
 from gpushare.agent.monitor import GPU_INTERVAL, Monitor
 from gpushare.agent.pods import Tee, unfinished_on
 from gpushare.agent.publisher import Publisher
@@ -33,6 +34,9 @@ from gpushare.model.errors import GpushareError
 from gpushare.model.inventory import Inventory
 
 log = logging.getLogger(__name__)
+
+# Its pod may take weeks to stop, for the sake of tickets. So an agent that hangs must end itself.
+_STOP_SECONDS = 75
 
 
 async def serve(node: str, settings: AgentSettings) -> None:
@@ -62,6 +66,7 @@ class Agent:
             resource: Registration(self._plugins, resource, self._allocator, self._absence.note)
             for resource in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS)
         }
+        self._dra = DraPlugin(api, self._state, settings, settings.dra) if settings.dra else None
         self._synced = False
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -69,7 +74,7 @@ class Agent:
         await self._monitor.look()
         runner = await self._listen()
         node_selector = f"metadata.name={state.name}"
-        pods = Tee(self._neighbours, state.tenants)
+        pods = Tee(self._neighbours, state.tenants, *([self._dra.pods] if self._dra else []))
         async with asyncio.TaskGroup() as group:
             jobs = (
                 *(registration.run() for registration in self._registrations.values()),
@@ -85,15 +90,21 @@ class Agent:
                 self._absence.follow(),
                 self._actions.run(),
                 self._look_after_node(),
+                *([self._dra.run(self._publisher.mirror)] if self._dra else []),
             )
             tasks = [group.create_task(job) for job in jobs]
             await stop.wait()
             log.info("stopping")
+            signal.alarm(_STOP_SECONDS)
             # A library may swallow a cancellation that comes just as its call ends.
             while running := [task for task in tasks if task.cancel()]:
                 await asyncio.wait(running, timeout=0.1)
         await asyncio.gather(*(r.leave() for r in self._registrations.values()))
-        await self._publisher.leave(self._settings.node_selector)
+        node_has_left = await self._publisher.leave(self._settings.node_selector)
+        signal.alarm(0)
+        if self._dra:
+            await self._dra.leave(node_has_left)
+        signal.alarm(_STOP_SECONDS)
         await runner.cleanup()
         log.info("stopped")
 
@@ -126,6 +137,13 @@ class Agent:
             for verdict in overuse.judge(uses, time.monotonic(), excused):
                 await self._actions.carry_out(verdict)
 
+    def _registered(self) -> dict[str, bool]:
+        """Whether the kubelet knows of each thing that new pods need."""
+        wanted = {name: r.registered for name, r in self._registrations.items() if r.wanted}
+        if self._dra and self._settings.device_handover == "dra":
+            wanted[names.TICKET] = self._dra.registered
+        return wanted
+
     async def _listen(self) -> web.AppRunner:
         app = web.Application(client_max_size=1024)
         app.router.add_get("/healthz", self._healthz)
@@ -146,9 +164,9 @@ class Agent:
     async def _readyz(self, _: web.Request) -> web.Response:
         if not self._synced:
             return _verdict("the node and its pods have not been read from the API server yet")
-        offered = {resource: r for resource, r in self._registrations.items() if r.wanted}
-        for resource, registration in offered.items():
-            if not registration.registered:
+        offered = any(r.wanted for r in self._registrations.values())
+        for resource, registered in self._registered().items():
+            if not registered:
                 return _verdict(f"{resource} is not registered with the kubelet")
         return _verdict(None if offered else self._monitor.blind_spot)
 
@@ -163,14 +181,16 @@ class Agent:
         traffic = await asyncio.to_thread(
             lambda: {nic.name: rdma.read_traffic(sysfs, nic.name) for nic in nics}
         )
-        registered = {name: r.registered for name, r in self._registrations.items() if r.wanted}
+        calls = self._allocator.results
+        if self._dra:
+            calls = calls + self._dra.preparer.results
         now = time.monotonic()
         samples = chain(
             metrics.device_samples(state, traffic),
             metrics.container_samples(state, self._monitor.accounts.refusals()),
             metrics.meter_samples(state, "container_gpu_time", self._monitor.time.meters(now)),
             metrics.idle_samples(state, self._monitor.time.idle_seconds(now)),
-            metrics.agent_samples(registered, self._allocator.results, self._actions.evictions),
+            metrics.agent_samples(self._registered(), calls, self._actions.evictions),
         )
         body = generate_latest(metrics.Snapshot(state.name, samples))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -129,7 +129,8 @@ def agent_samples(
 ) -> Iterator[Sample]:
     for resource, is_registered in registered.items():
         yield "agent_registered", (resource,), is_registered
-    for resource in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS):
+    tickets = [names.TICKET] if names.TICKET in registered else []
+    for resource in (names.GPU_MEMORY_BLOCKS, names.RDMA_GBPS, *tickets):
         for result in ("served", "refused"):
             yield "agent_allocate_calls_total", (resource, result), calls.get((resource, result), 0)
     yield "agent_evictions_total", (), evictions

@@ -81,9 +81,9 @@ class Publisher:
             await asyncio.sleep(_PAUSE)
             await self.mirror.changed.wait()
 
-    async def leave(self, selector: Mapping[str, str]) -> None:
-        """Clears a node that has left gpushare. Call once ``run`` has been cancelled."""
-        name = self._state.name
+    async def leave(self, selector: Mapping[str, str]) -> bool:
+        """Clears a node that has left gpushare, and says so. Call once ``run`` is cancelled."""
+        name, patch = self._state.name, {}
         try:
             async with asyncio.timeout(_LEAVING_SECONDS):
                 # The watch may not have brought the change that stops this agent.
@@ -92,6 +92,7 @@ class Publisher:
                     await self._api.patch(f"/api/v1/nodes/{name}/status", patch)
         except (ApiError, TimeoutError) as error:
             log.warning("cannot tell whether the node has left, or cannot clear it: %r", error)
+        return bool(patch)
 
     async def _node(self) -> Node:
         while not self.mirror.objects:

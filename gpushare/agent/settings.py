@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from gpushare.model.errors import InvalidValueError
 from gpushare.model.installation import Handover
 from gpushare.model.selector import Spec
-from gpushare.model.sizes import parse_bandwidth
+from gpushare.model.sizes import parse_bandwidth, parse_overhead
 from gpushare.model.stored import describe_faults
 
 _Rate = Annotated[int, BeforeValidator(lambda value: parse_bandwidth(str(value))), Field(gt=0)]
@@ -25,14 +25,22 @@ class RdmaSettings(Spec):
     rates: dict[str, _Rate] = Field(default_factory=dict)
 
 
+class DraSettings(Spec):
+    # The one that this agent belongs to.
+    daemon_set: str
+    # For the hook's limits, in MiB. None stands for `auto`.
+    context_overhead: Annotated[int | None, BeforeValidator(lambda v: parse_overhead(str(v)))]
+
+
 class Mounts(Spec):
     """Where the agent finds the node's folders."""
 
-    # Holds device-plugins, pod-resources and pods.
+    # Holds device-plugins, plugins_registry, pod-resources and pods.
     kubelet: Path = Path("/host/kubelet")
     sysfs: Path = Path("/host/sys")
     dev: Path = Path("/host/dev")
     driver: Path = Path("/host/driver")
+    cdi: Path = Path("/host/cdi")
     proc: Path = Path("/proc")
     # For what one agent leaves to the next.
     run: Path = Path("/host/run")
@@ -49,6 +57,8 @@ class AgentSettings(Spec):
     node_selector: dict[str, str] = Field(default_factory=dict)
     overuse: OveruseSettings = OveruseSettings()
     rdma: RdmaSettings = RdmaSettings()
+    # None where the cluster has no DRA.
+    dra: DraSettings | None = None
     mounts: Mounts = Mounts()
     port: int = Field(9400, ge=1, le=65535)
 

@@ -11,7 +11,7 @@ from gpushare.model.sizes import DEFAULT_CONTEXT_OVERHEAD_MIB
 from gpushare.model.stored import STORED, Format
 
 # The chart's deviceHandover: the way in which a grant's devices reach its containers.
-Handover = Literal["envvar", "volume-mounts", "cdi", "runtime"]
+Handover = Literal["envvar", "volume-mounts", "cdi", "runtime", "dra"]
 
 
 def uses_blocks(handover: str) -> bool:

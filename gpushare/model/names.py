@@ -45,6 +45,14 @@ BLOCK_MIB = 256
 # The resources by which other plugins offer RDMA NICs.
 FOREIGN_NIC = re.compile(r"rdma/.*|vpc\.amazonaws\.com/efa|nvidia\.com/(hostdev|mlnxnics)")
 
+# The handover by DRA: each asking container claims a ticket, a device that stands for no hardware.
+DRA_API = "/apis/resource.k8s.io/v1"
+DRA_DRIVER = DOMAIN
+TICKET_CLASS = TICKET_TEMPLATE = "gpushare-ticket"
+TICKET_REQUEST = "ticket"
+# A label of the claims, and their name in metrics.
+TICKET = f"{DOMAIN}/ticket"
+
 NODE_ENABLED = f"{DOMAIN}/enabled"
 # A node's label: with "true" and the chart's compute.enabled, its GPUs' time is divided.
 NODE_COMPUTE = f"{DOMAIN}/compute"

@@ -40,6 +40,7 @@ class Condition(TypedDict, total=False):
 class ResourceRequirements(TypedDict, total=False):
     limits: dict[str, str]
     requests: dict[str, str]
+    claims: list[dict[str, str]]
 
 
 class ContainerSpec(TypedDict, total=False):
@@ -80,6 +81,7 @@ class PodSpec(TypedDict, total=False):
     ephemeralContainers: list[ContainerSpec]
     volumes: list[_Untyped]
     resources: ResourceRequirements
+    resourceClaims: list[dict[str, str]]
     overhead: dict[str, str]
     nodeName: str
     nodeSelector: dict[str, str]

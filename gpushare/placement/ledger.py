@@ -62,6 +62,8 @@ class Ledger:
         self.pools: Mapping[str, Pool] = self._pools
         # For admission: what LimitRanges set a minimum or a ratio for, by namespace, if known.
         self.bounded_resources: Mapping[str, set[str]] | None = None
+        # For admission too: the namespaces where a ResourceQuota or LimitRange names RDMA.
+        self.counting_rdma: set[str] | None = None
         self.reservations: Mapping[str, Reservation] = self._reservations
         # It rises with whatever may let a waiting pod run, though not with trials.
         self.openings = 0

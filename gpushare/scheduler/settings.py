@@ -21,6 +21,8 @@ class SchedulerSettings(Spec):
     admission: AdmissionSettings
     placement: PlacementSettings
     queue: QueueSettings = QueueSettings()
+    # Whether the cluster has DRA, so that pods may have tickets whatever the handover is now.
+    tickets: bool = False
     cert_manager: bool = False
     certificate_seconds: int = Field(90 * 24 * 3600, ge=10)
 

@@ -1,0 +1,1 @@
+"""The scheduler's part in the handover by DRA tickets."""
