@@ -36,6 +36,11 @@ class Capacity:
         known = self.ledger.bounded_resources
         return None if known is None else known.get(self.namespace, ())
 
+    def is_gang(self, pod_group: str | None) -> bool:
+        """Whether that PodGroup of Volcano's is known to be one."""
+        group = self.ledger.queues.groups.get((self.namespace, pod_group or ""))
+        return group is not None and group.min_member > 1
+
     def cards(self, request: ContainerRequest) -> set[tuple[str, int]]:
         return set(eligible_cards(self.ledger, self.namespace, request))
 

@@ -31,6 +31,7 @@ from gpushare.admission.resources import resources_for, write_resources
 from gpushare.admission.scheduling import steer
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.traps.cards import warn_if_over_quota, warn_of_choice
+from gpushare.admission.traps.compute import warn_if_undivided
 from gpushare.admission.traps.pods import warn_of_defaults, warn_of_leftovers
 from gpushare.admission.visible_devices import (
     forget_grant_variables,
@@ -71,9 +72,10 @@ def mutate(original: Pod, settings: AdmissionSettings, capacity: Capacity | None
     # 1. Read what was typed, for gpushare or for another tool.
     refuse_misdirected_keys(pod, findings)
     bare_gpu = capacity.bare_gpu if capacity else settings.namespace_default
-    sources = translate(pod, Scope(settings.translate, bare_gpu), findings)
+    gang = bool(capacity and capacity.is_gang(annotations_of(pod).get(names.VOLCANO_GROUP)))
+    sources = translate(pod, Scope(settings.translate, bare_gpu, settings.compute, gang), findings)
     warn_of_defaults(pod, findings)
-    request = read_request(pod, settings.context_overhead_mib, findings)
+    request = read_request(pod, settings.context_overhead_mib, findings, volcano_gang=gang)
     if findings.faults:
         blame_sources(findings, sources)
         return Mutation(pod, None, findings)
@@ -139,6 +141,8 @@ def _count(
     if request and capacity:
         warn_if_it_never_fits(request, container.path, capacity, overhead, findings)
         warn_of_choice(request, container.path, capacity, findings)
+        if request.compute:
+            warn_if_undivided(container.path, capacity, settings.compute, findings)
 
 
 def _warn_if_privileged(container: Container, findings: Findings) -> None:

@@ -14,6 +14,7 @@ from gpushare.admission.check.files import MOST_BYTES, read_documents
 from gpushare.admission.check.objects import Checked, check_document
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.model import names
+from gpushare.model.cards.compute import ComputeRequest
 from gpushare.model.errors import GpushareError, InvalidValueError
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import (
@@ -44,6 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_namespace_default,
         help=f"as if the namespace had the label {names.NVIDIA_GPU_MEANS}: whole, 4Gi or 0.5",
     )
+    parser.add_argument(
+        "--compute",
+        action="store_true",
+        help="as if the cluster had compute.enabled, which translates other tools' compute shares",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -53,6 +59,7 @@ def main(args: argparse.Namespace) -> int:
             "contextOverhead": format_size(args.context_overhead),
             "volcano": True,
             "translate": True,
+            "compute": args.compute,
             "namespaceDefault": args.namespace_default,
         }
     )
@@ -123,7 +130,7 @@ def _check_file(file: str, settings: AdmissionSettings) -> Iterator[Checked]:
 
 
 def _as_json(checked: Checked, request: ContainerRequest) -> dict[str, object]:
-    percent = request.gpu_percent
+    percent, compute = request.gpu_percent, request.compute or ComputeRequest()
     return {
         "kind": checked.kind,
         "name": checked.name,
@@ -132,21 +139,30 @@ def _as_json(checked: Checked, request: ContainerRequest) -> dict[str, object]:
         "gpuMemoryMiB": request.gpu_memory_mib,
         "gpuPercent": int(percent) if percent and percent.is_integer() else percent,
         "rdmaGbps": request.rdma_gbps or None,
+        "computePercent": compute.percent,
+        "computeLimitPercent": compute.limit_percent,
+        "computeClass": compute.compute_class,
     }
 
 
 def _print_table(asking: list[tuple[Checked, ContainerRequest]]) -> None:
     headings = ("OBJECT", "CONTAINER", "GPUS", "MEMORY ON EACH", "MODELS", "RDMA")
     table = Table(*headings, box=None, pad_edge=False)
+    with_compute = any(request.compute for _, request in asking)
+    if with_compute:
+        table.add_column("COMPUTE")
     for checked, request in asking:
-        table.add_row(
+        cells = [
             inert(str(checked)),
             inert(request.name),
             str(request.gpu_count or "-"),
             _memory(request),
             inert(",".join(request.gpu_models + request.gpu_uuids)) or "-",
             format_bandwidth(request.rdma_gbps) if request.rdma_gbps else "-",
-        )
+        ]
+        if with_compute:
+            cells.append(str(request.compute or "-"))
+        table.add_row(*cells)
     # Wide enough that no name is ever cut short.
     Console(width=10_000, markup=False, emoji=False).print(table)
 

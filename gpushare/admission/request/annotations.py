@@ -14,6 +14,7 @@ from gpushare.admission.pods import (
     user_containers,
 )
 from gpushare.admission.request.card_lists import parse_models, parse_uuids
+from gpushare.admission.request.compute_values import parse_class, parse_percent
 from gpushare.model import names
 from gpushare.model.errors import InvalidValueError
 from gpushare.model.inventory import LINK_LAYERS
@@ -27,6 +28,9 @@ MODEL = "gpu-model"
 UUID = "gpu-uuid"
 BANDWIDTH = "rdma-bandwidth"
 LINK_LAYER = "rdma-link-layer"
+COMPUTE = "compute"
+COMPUTE_LIMIT = "compute-limit"
+COMPUTE_CLASS = "compute-class"
 PLACEMENT = "placement"
 GANG = "gang"
 GANG_SIZE = "gang-size"
@@ -40,6 +44,9 @@ _MOST_GPUS = 1024
 # Keys for containers that other webhooks have yet to add.
 _MOST_AWAITED = 50
 _OTHER_WORDS = {"gpu": COUNT, "gpus": COUNT, "vram": MEMORY, "gpu-type": MODEL, "rdma": BANDWIDTH}
+_OTHER_WORDS |= dict.fromkeys(
+    ("cores", "gpucores", "gpu-cores", "vgpu-cores", "gpu-compute"), COMPUTE
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +114,9 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     UUID: parse_uuids,
     BANDWIDTH: parse_bandwidth,
     LINK_LAYER: _parse_link_layer,
+    COMPUTE: parse_percent,
+    COMPUTE_LIMIT: parse_percent,
+    COMPUTE_CLASS: parse_class,
     PLACEMENT: _parse_placement,
     GANG: _parse_gang,
     GANG_SIZE: _parse_gang_size,
@@ -147,7 +157,7 @@ def read_annotations(pod: Pod, findings: Findings) -> dict[str, dict[str, Typed]
             break
         path, text = annotation_path(key), annotations_of(pod)[key]
         with findings.reading(path):
-            named, word = _split_key(key)
+            named, word = _split_key(key, list_keys=not findings.faults)
             typed = Typed(path, text, parse(word, _as_text(text)))
             name = "" if word in _OF_THE_POD else named or default_container(pod)
             if name and name not in containers:
@@ -165,7 +175,7 @@ def read_annotations(pod: Pod, findings: Findings) -> dict[str, dict[str, Typed]
     return found
 
 
-def _split_key(key: str) -> tuple[str, str]:
+def _split_key(key: str, list_keys: bool) -> tuple[str, str]:
     """The container that it names, if any, and the word after the slash."""
     match = OUR_KEY.search(key)
     assert match
@@ -175,7 +185,8 @@ def _split_key(key: str) -> tuple[str, str]:
     else:
         word = _OTHER_WORDS.get(typed.lower()) or nearest(typed, _PARSERS)
     if word is None:
-        raise InvalidValueError(f"unknown key: the keys are {', '.join(_PARSERS)}")
+        keys = f": the keys are {', '.join(_PARSERS)}" if list_keys else ""
+        raise InvalidValueError(f"unknown key{keys}")
     if word in _OF_THE_POD and container:
         raise InvalidValueError(f"{word} is for the whole pod: write {names.DOMAIN}/{word}")
     right = f"{container}.{names.DOMAIN}/{word}".removeprefix(".")

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from gpushare.admission.request.annotations import COUNT, MEMORY, MODEL, UUID
+from gpushare.admission.request.annotations import COMPUTE, COUNT, MEMORY, MODEL, UUID
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.cards.names import NOT
 from gpushare.model.errors import InvalidValueError
 from gpushare.model.quantity import parse_quantity
@@ -55,6 +56,12 @@ def _quantity(text: str) -> str:
     return f"{math.ceil(size / MIB)}Mi"
 
 
+def _cores(text: str) -> str | None:
+    # HAMi reads more than 100 as 100.
+    return f"{percent}%" if (percent := min(_whole_number(text), WHOLE_CARD)) else None
+
+
+CORES = Word(COMPUTE, _cores)
 _COUNT = Word(COUNT, _in_unit(""))
 _MIB = Word(MEMORY, _in_unit("Mi"))
 _PERCENT = Word(MEMORY, _in_unit("%"))
@@ -97,13 +104,17 @@ CARD_CHOICES = {
 }
 KAI_QUEUE_LABELS = ("kai.scheduler/queue", "runai/queue")
 
-_NO_COMPUTE_SHARE = "gpushare divides GPU memory, not compute"
+# Percent of a GPU's time. Those tools hold a container to it only while others want the card,
+# unless it has this variable, so it is a share and not a cap.
+COMPUTE_SHARES = (IMPLIES_A_GPU, "volcano.sh/vgpu-cores")
+CORE_POLICY, ALWAYS_CAPPED = "GPU_CORE_UTILIZATION_POLICY", ("force", "FORCE")
+
+_NO_COMPUTE_SHARE = "gpushare divides GPU memory, not compute, unless compute.enabled is set"
 _NO_CHOICE_OF_CARD = "gpushare picks the card: use gpushare.io/gpu-model, gpu-uuid or a GPUPool"
 _NO_MODE = "gpushare has one way to share a GPU, and uses neither MIG nor MPS"
 RESOURCES_WITHOUT_EQUAL = {
-    IMPLIES_A_GPU: _NO_COMPUTE_SHARE,
-    "nvidia.com/priority": _NO_COMPUTE_SHARE,
-    "volcano.sh/vgpu-cores": _NO_COMPUTE_SHARE,
+    **dict.fromkeys(COMPUTE_SHARES, _NO_COMPUTE_SHARE),
+    "nvidia.com/priority": "where compute is divided, set gpushare.io/compute-class instead",
 }
 ANNOTATIONS_WITHOUT_EQUAL = {
     "nvidia.com/numa-bind": _NO_CHOICE_OF_CARD,
@@ -114,7 +125,7 @@ ANNOTATIONS_WITHOUT_EQUAL = {
 }
 # Each follows nvidia.com/container.NAME.
 NVIDIA_KEYS_WITHOUT_EQUAL = {
-    "gpu-compute.request": _NO_COMPUTE_SHARE,
+    "gpu-compute.request": "where compute is divided, set gpushare.io/compute instead",
     "gpu-compute.mode": _NO_MODE,
     "gpus.devices": _NO_CHOICE_OF_CARD,
 }

@@ -22,6 +22,7 @@ from gpushare.admission.request.annotations import (
     Typed,
     read_annotations,
 )
+from gpushare.admission.request.compute import COMPUTE_WORDS, with_compute
 from gpushare.admission.request.limits import read_limits
 from gpushare.admission.request.link_layer import with_link_layer
 from gpushare.admission.request.other_tools import DECISIVE_COUNTS
@@ -32,7 +33,9 @@ from gpushare.model.request import ContainerRequest, GangRequest, Placement, Req
 from gpushare.model.sizes import Share, format_bandwidth, format_sizes
 
 
-def read_request(pod: Pod, overhead_mib: int, findings: Findings) -> Request | None:
+def read_request(
+    pod: Pod, overhead_mib: int, findings: Findings, *, volcano_gang: bool = False
+) -> Request | None:
     """None when it asks for nothing. With faults, the result is of no use."""
     annotations = read_annotations(pod, findings)
     asking = []
@@ -41,7 +44,9 @@ def read_request(pod: Pod, overhead_mib: int, findings: Findings) -> Request | N
         limits = read_limits(pod, container, annotated, findings)
         count, size = _gpus(annotated, limits.get(names.GPU_MEMORY), overhead_mib, findings)
         gbps = _bandwidth(container, annotated, limits.get(names.RDMA_GBPS), findings)
-        chosen = {word: annotated[word] for word in (MODEL, UUID) if word in annotated}
+        chosen = {
+            word: annotated[word] for word in (MODEL, UUID, *COMPUTE_WORDS) if word in annotated
+        }
         # A fault may be the reason that no size was read.
         if not (count or {MEMORY, COUNT} & set(annotated) or findings.faults):
             for word, typed in chosen.items():
@@ -66,6 +71,7 @@ def read_request(pod: Pod, overhead_mib: int, findings: Findings) -> Request | N
     of_pod = annotations.get("", {})
     gang = _gang(of_pod, findings)
     asking = with_link_layer(asking, annotations, findings)
+    asking = with_compute(asking, annotations, volcano_gang or gang is not None, findings)
     if asking:
         placement: Placement = of_pod[PLACEMENT].value if PLACEMENT in of_pod else "pack"
         borrow = BORROW not in of_pod or of_pod[BORROW].value

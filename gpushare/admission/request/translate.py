@@ -15,6 +15,8 @@ from gpushare.admission.pods import (
 )
 from gpushare.admission.request import other_tools
 from gpushare.admission.request.annotations import (
+    COMPUTE,
+    COMPUTE_LIMIT,
     COUNT,
     MEMORY,
     MODEL,
@@ -22,8 +24,11 @@ from gpushare.admission.request.annotations import (
     parse,
     read_annotations,
 )
+from gpushare.admission.request.compute import why_undivided
 from gpushare.admission.request.other_tools import Word
+from gpushare.admission.request.read import read_request
 from gpushare.model import names
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.errors import InvalidValueError
 from gpushare.model.objects import Pod
 
@@ -39,6 +44,9 @@ class Scope:
     dialects: bool = False
     # The value of the namespace's label. With one, also those with a bare nvidia.com/gpu.
     bare_gpu: str | None = None
+    # Whether their shares of compute are kept.
+    compute: bool = False
+    volcano_gang: bool = False
 
 
 def translate(pod: Pod, scope: Scope, findings: Findings) -> dict[str, str]:
@@ -97,6 +105,7 @@ def _translate_amounts(pod: Pod, scope: Scope, findings: Findings) -> dict[str, 
         return {}
 
     sources: dict[str, str] = {}
+    cores: dict[str, Typed] = {}
     known = {container.name for container in containers}
     for key, name in nvidia.items():
         if name not in known:
@@ -105,7 +114,9 @@ def _translate_amounts(pod: Pod, scope: Scope, findings: Findings) -> dict[str, 
     kai_container = _kai_container(pod, containers, default, findings) if kai else None
     for container in containers:
         own = typed.get(container.name, {})
-        said = _take_resources(container, findings)
+        said = _take_resources(container, scope.compute, findings)
+        if COMPUTE in said:
+            cores[container.name] = said.pop(COMPUTE)
         if container.name in nvidia.values():
             _take_nvidia_annotations(pod, container.name, said, findings)
         if container.name == kai_container:
@@ -115,10 +126,47 @@ def _translate_amounts(pod: Pod, scope: Scope, findings: Findings) -> dict[str, 
         if MEMORY not in said and not _has_size(container, own) and COUNT not in own:
             _add_default_size(said, scope.bare_gpu, findings)
         sources |= _write(pod, container.name, said, own, findings)
+    if cores:
+        sources |= _translate_cores(pod, cores, scope.volcano_gang, findings)
     for key, why in other_tools.ANNOTATIONS_WITHOUT_EQUAL.items():
         if key in annotations_of(pod):
             findings.warn(annotation_path(key), f"this is ignored: {why}")
     return sources
+
+
+def _translate_cores(
+    pod: Pod, cores: dict[str, Typed], volcano_gang: bool, findings: Findings
+) -> dict[str, str]:
+    """Those that cannot be kept are dropped, so that turning compute on refuses no manifest."""
+    typed, request = read_annotations(pod, Findings()), read_request(pod, 0, Findings())
+    asking = {c.name: c for c in request.containers if c.gpu_count} if request else {}
+    in_gang = volcano_gang or bool(request and request.gang)
+    sources: dict[str, str] = {}
+    for container in user_containers(pod):
+        if (share := cores.get(container.name)) is None:
+            continue
+        asked = asking.get(container.name)
+        if why := why_undivided(asked, in_gang) if asked else "the container asks for no GPU":
+            findings.warn(share.path, f"this is dropped: {why}")
+            continue
+        said = {COMPUTE: share}
+        if share.value == WHOLE_CARD:
+            findings.warn(
+                share.path,
+                "this does not keep other pods off the GPU: for that, ask for all of its memory",
+            )
+        elif _is_always_capped(container):
+            said[COMPUTE_LIMIT] = share
+        sources |= _write(pod, container.name, said, typed.get(container.name, {}), findings)
+    return sources
+
+
+def _is_always_capped(container: Container) -> bool:
+    return any(
+        entry.get("name") == other_tools.CORE_POLICY
+        and entry.get("value") in other_tools.ALWAYS_CAPPED
+        for entry in container.json.get("env") or ()
+    )
 
 
 def blame_sources(findings: Findings, sources: dict[str, str]) -> None:
@@ -148,7 +196,7 @@ def _asks_for_gpus(container: Container, own: dict[str, Typed]) -> bool:
     return any(words) or _has_size(container, {})
 
 
-def _take_resources(container: Container, findings: Findings) -> dict[str, Typed]:
+def _take_resources(container: Container, compute: bool, findings: Findings) -> dict[str, Typed]:
     said: dict[str, Typed] = {}
     wants_none = False
     for name, path, text in list(_foreign_resources(container)):
@@ -159,9 +207,12 @@ def _take_resources(container: Container, findings: Findings) -> dict[str, Typed
         elif name in other_tools.RESOURCES:
             _read(said, other_tools.RESOURCES[name], path, text, findings)
         else:
-            findings.warn(path, f"this is dropped: {other_tools.RESOURCES_WITHOUT_EQUAL[name]}")
             if name == other_tools.IMPLIES_A_GPU and not said:
                 said[COUNT] = Typed(path, "1", 1)
+            if compute and name in other_tools.COMPUTE_SHARES:
+                _read(said, other_tools.CORES, path, text, findings)
+            else:
+                findings.warn(path, f"this is dropped: {other_tools.RESOURCES_WITHOUT_EQUAL[name]}")
     return {} if wants_none else said
 
 

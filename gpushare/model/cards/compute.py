@@ -29,6 +29,9 @@ class ComputeRequest:
         """Whether it counts on every neighbour giving way."""
         return self.percent is not None or self.compute_class == "critical"
 
+    def __str__(self) -> str:
+        return _in_words(self.percent, self.limit_percent, self.compute_class)
+
 
 @with_config(STORED)
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,19 @@ class ComputeGrant:
     @property
     def is_default(self) -> bool:
         return not (self.guaranteed or self.limit_percent) and self.compute_class == "normal"
+
+    def __str__(self) -> str:
+        if not self.controlled:
+            return "only measured"
+        if self.compute_class == "best-effort":
+            return _in_words(None, self.limit_percent, self.compute_class)
+        compute_class = None if self.compute_class == "normal" else self.compute_class
+        return _in_words(self.percent, self.limit_percent, compute_class)
+
+
+def _in_words(percent: int | None, limit: int | None, compute_class: str | None) -> str:
+    share = None if percent is None else f"{percent}%"
+    return ", ".join(filter(None, (share, limit and f"at most {limit}%", compute_class)))
 
 
 def default_percent(memory_mib: int, offered_mib: int, unbooked_percent: int) -> int:

@@ -20,6 +20,9 @@ ROW = {
     "gpuMemoryMiB": 4096,
     "gpuPercent": None,
     "rdmaGbps": None,
+    "computePercent": None,
+    "computeLimitPercent": None,
+    "computeClass": None,
 }
 
 
