@@ -8,6 +8,7 @@ from rich.text import Text
 
 from gpushare.cli.display import Cell, Screen, size, table
 from gpushare.inspect.status import Allowance, ClusterStatus, GpuStatus, Holder, NodeSummary
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.sizes import format_bandwidth
 from gpushare.model.wording import counted, some
 
@@ -100,12 +101,19 @@ def _device_rows(screen: Screen, node: NodeSummary) -> Iterator[list[Cell]]:
         show: Callable[[int], str],
         unavailable: str | None,
         outside: int = 0,
+        last: str = "",
     ) -> list[Cell]:
         parts = [(h.amount, colours[h.namespace, h.pod], f"{h.namespace}/{h.pod}") for h in holders]
         if outside:
             parts.append((outside, "white", "outside gpushare"))
         notes = [Text(f"unavailable: {unavailable}", "red")] if unavailable else []
-        notes += [Text.assemble((who, style), f" {show(amount)}") for amount, style, who in parts]
+        times = [*map(_time_of, holders), ""]
+        notes += [
+            Text.assemble((who, style), f" {show(amount)}", (time, "dim"))
+            for (amount, style, who), time in zip(parts, times, strict=False)
+        ]
+        if last:
+            notes.append(Text(last, "dim"))
         return [
             screen.bar([part[:2] for part in parts], total, width),
             _out_of(sum(part[0] for part in parts), total, show),
@@ -113,11 +121,25 @@ def _device_rows(screen: Screen, node: NodeSummary) -> Iterator[list[Cell]]:
         ]
 
     for gpu in node.gpus:
-        held = cells(gpu.pods, gpu.memory_mib, size, gpu.unavailable, gpu.outside_mib)
+        held = cells(
+            gpu.pods, gpu.memory_mib, size, gpu.unavailable, gpu.outside_mib, _time_left(gpu)
+        )
         yield [f"  GPU {gpu.index}", gpu.model.removeprefix("NVIDIA "), *held]
     for nic in node.nics:
         held = cells(nic.pods, nic.gbps, format_bandwidth, nic.unavailable)
         yield [f"  {nic.name}", nic.link_layer, *held]
+
+
+def _time_of(holder: Holder) -> str:
+    return f" (compute {' + '.join(map(str, holder.compute))})" if holder.compute else ""
+
+
+def _time_left(gpu: GpuStatus) -> str:
+    if gpu.no_guarantees:
+        return f"no compute guarantees: {gpu.no_guarantees}"
+    if gpu.compute_percent is None or not gpu.free_mib:
+        return ""
+    return f"{max(0, WHOLE_CARD - gpu.compute_percent)}% of compute free"
 
 
 def _out_of(used: int, total: int | None, show: Callable[[int], str]) -> str:

@@ -32,6 +32,7 @@ _CHECKS = (
     _Check("agents", nodes.agents, "daemon_sets nodes agents"),
     _Check("devices", nodes.devices, "daemon_sets nodes"),
     _Check("driver-limits", nodes.driver_limits, "daemon_sets nodes"),
+    _Check("compute", nodes.compute, "daemon_sets nodes"),
     _Check("grants", nodes.grants, "ledger", "all are readable, and no GPU is overbooked"),
     _Check("quotas", control.quotas, "ledger resource_quotas", "all quotas and pools are valid"),
     _Check("resource-quotas", traps.resource_quotas, "ledger resource_quotas"),

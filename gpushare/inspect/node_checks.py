@@ -8,6 +8,7 @@ from gpushare.inspect.diagnosis import Diagnoses, Diagnosis, fault, reinstall, w
 from gpushare.inspect.evidence import Evidence
 from gpushare.kube.feed import is_serving
 from gpushare.model import names
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.inventory import DRIVER_UPGRADE, IS_CORDONED, IS_RELEASED, NVML_CLOSED, WITHHELD
 from gpushare.model.node import NodeFacts, read_node
 from gpushare.model.objects import Node, Pod
@@ -96,6 +97,36 @@ def driver_limits(evidence: Evidence) -> Diagnoses:
         )
 
 
+def compute(evidence: Evidence) -> Diagnoses:
+    served = [node for node, _ in _opted_in(evidence) if node.inventory and node.inventory.gpus]
+    labelled = [node for node in served if node.labels.get(names.NODE_COMPUTE) == "true"]
+    if not evidence.installation.compute:
+        if labelled:
+            text = f"{names.NODE_COMPUTE}=true has no effect on {some([n.name for n in labelled])}"
+            yield warning(text, "set the chart's compute.enabled, or remove the label")
+        return
+    if not labelled:
+        fix = f"kubectl label node NAME {names.NODE_COMPUTE}=true"
+        yield warning("compute.enabled is set, but no GPU node divides compute", fix)
+        return
+    found = [(node.name, one) for node in labelled for one in _compute_faults(evidence, node)]
+    yield from by_node(found)
+    if not found:
+        yield Diagnosis("ok", f"divided on {counted(len(labelled), 'node')}")
+
+
+def _compute_faults(evidence: Evidence, node: NodeFacts) -> Diagnoses:
+    assert node.inventory
+    if not node.inventory.controls_compute:
+        why = node.inventory.compute or "its agent has not said that it can"
+        logs = f"kubectl -n {evidence.installation.namespace} logs -l {names.COMPONENT_LABEL}=agent"
+        yield fault(f"the node cannot divide compute: {why}", f"see why: {logs} --prefix")
+    for gpu in node.inventory.gpus:
+        if gpu.uncontrolled:
+            text = f"GPU {gpu.index} offers no compute guarantees: {gpu.uncontrolled}"
+            yield warning(text, "find the uncontrolled pod in gpushare top, and create it again")
+
+
 def grants(evidence: Evidence) -> Diagnoses:
     assert evidence.ledger
     for pod in evidence.ledger.pods.values():
@@ -104,12 +135,14 @@ def grants(evidence: Evidence) -> Diagnoses:
             fix = f"kubectl -n {pod.namespace} delete pod {pod.name}"
             yield fault(f"pod {pod.namespace}/{pod.name}: {pod.problem}{effect}", fix)
     for name, state in sorted(evidence.ledger.nodes.items()):
+        fix = f"delete one of its pods, which you see in: gpushare status {name}"
         for gpu in state.gpus:
             if (excess := state.used_mib.get(gpu.uuid, 0) - gpu.memory_mib) > 0:
-                text = f"GPU {gpu.index} of {name} is overbooked by {format_size(excess)}"
                 yield fault(
-                    text, f"delete one of its pods, which you see in: gpushare status {name}"
+                    f"GPU {gpu.index} of {name} is overbooked by {format_size(excess)}", fix
                 )
+            if (excess := state.used_compute.get(gpu.uuid, 0) - WHOLE_CARD) > 0:
+                yield fault(f"GPU {gpu.index} of {name} is overbooked by {excess}% of compute", fix)
 
 
 def _agent_faults(

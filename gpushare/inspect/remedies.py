@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from gpushare.model import names
 from gpushare.model.pod import PodFacts
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
@@ -27,6 +28,7 @@ ROOM_CAUSES = (
     "memory",
     "fragmentation",
     "resource",
+    "compute",
     "pod-limit",
     "cpu",
     "host-memory",
@@ -36,6 +38,10 @@ _FIXED = {
     "request": "Delete the pod and create it again",
     "selector": "Change the pod's nodeSelector or affinity, or label a node to match",
     "taint": "Add a toleration for that taint to the pod",
+    "no-compute": (
+        f"Have the chart's compute.enabled set and a node labelled {names.NODE_COMPUTE}=true, "
+        "or create the pod without its compute annotations"
+    ),
     "cpu": "Ask for less CPU",
     "host-memory": "Ask for less RAM",
     "gate": "Wait for the controller that set the gate, such as Kueue, to lift it",
@@ -80,6 +86,10 @@ def _smaller(dry_run: DryRun) -> Iterator[str]:
         yield f"Ask for at most {counted(count, 'GPU')}, which fits now"
     if gbps := largest(range(1, asked.rdma_gbps), "rdma_gbps"):
         yield f"Ask for at most {format_bandwidth(gbps)} of RDMA, which fits now"
+    if (compute := asked.compute) and compute.percent:
+        smaller = [replace(compute, percent=percent) for percent in range(1, compute.percent)]
+        if most := bisect_left(smaller, True, key=lambda c: not fits(replace(asked, compute=c))):
+            yield f"Ask for at most {most}% of compute, which fits now"
 
 
 def _departures(dry_run: DryRun) -> Iterator[str]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from gpushare.kube.survey import Survey
 from gpushare.model import names
+from gpushare.model.cards.compute import ComputeGrant
 from gpushare.model.errors import GpushareError
+from gpushare.model.inventory import Gpu
 from gpushare.model.resources import GPU_MEMORY, RDMA, Resource
 from gpushare.model.wording import counted
 from gpushare.placement.explain.headroom import Headroom
@@ -22,6 +24,8 @@ class Holder:
     pod: str
     # MiB of a GPU, or Gb/s of a NIC.
     amount: int
+    # Of each of its containers on that GPU, where compute is divided.
+    compute: Sequence[ComputeGrant] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,10 @@ class GpuStatus:
     free_mib: int
     unavailable: str | None
     pods: Sequence[Holder]
+    # How much of its time is booked. None where that is not divided.
+    compute_percent: int | None = None
+    # Where it is: why the card takes no pod that wants a guarantee.
+    no_guarantees: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +124,9 @@ def _node(state: NodeState, headroom: Headroom) -> NodeSummary:
     for uid, grant in sorted(state.grants.items(), key=lambda item: item[1].time):
         pod = state.pods[uid]
         for device, amount in (grant.gpu_use() | grant.nic_use()).items():
-            holders[device].append(Holder(pod.namespace, pod.name, amount))
+            here = (c for c in grant.containers if any(g.uuid == device for g in c.gpus))
+            compute = tuple(c.compute for c in here if c.compute)
+            holders[device].append(Holder(pod.namespace, pod.name, amount, compute))
     available = headroom.on(state)
     free = {card.gpu.uuid: card.free_mib for card in available.cards}
     gpus = [
@@ -130,6 +140,8 @@ def _node(state: NodeState, headroom: Headroom) -> NodeSummary:
             free_mib=free.get(gpu.uuid, 0),
             unavailable=gpu.unavailable,
             pods=holders[gpu.uuid],
+            compute_percent=state.used_compute.get(gpu.uuid, 0) if state.controls_compute else None,
+            no_guarantees=_why_no_guarantees(state, gpu),
         )
         for gpu in state.gpus
     ]
@@ -156,6 +168,14 @@ def _node(state: NodeState, headroom: Headroom) -> NodeSummary:
         gpus=gpus,
         nics=nics,
     )
+
+
+def _why_no_guarantees(state: NodeState, gpu: Gpu) -> str | None:
+    if not state.controls_compute or gpu.uuid in state.held_whole:
+        return None
+    if loose := state.compute_on(gpu).uncontrolled:
+        return f"{counted(loose, 'pod')} not controlled"
+    return gpu.uncontrolled
 
 
 def _quotas(ledger: Ledger, namespace: str | None) -> Iterator[Allowance]:

@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.resources import GPU_MEMORY, RDMA
 from gpushare.model.sizes import MIB
 from gpushare.placement.ledger import Ledger
@@ -21,6 +22,24 @@ _QUOTA_FIGURES = {
     "guaranteed": "A quota's guarantee of",
     "borrowed": "What a quota holds beyond its guarantee of",
 }
+
+
+def compute_metrics(ledger: Ledger) -> Iterator[Metric]:
+    """Only of nodes that divide compute."""
+    booked, offered = (
+        GaugeMetricFamily(f"gpushare_gpu_compute_{name}_ratio", text, labels=["node", "gpu"])
+        for name, text in (
+            ("booked", "The part of a GPU's time that its pods book, default shares included."),
+            ("offered", "The part of a GPU's time that a new pod could be guaranteed."),
+        )
+    )
+    for name, state in paced(ledger.nodes.items()):
+        for card in state.open_cards(0) if state.controls_compute else ():
+            compute, labels = state.compute_on(card.gpu), [name, card.gpu.uuid]
+            closed = compute.uncontrolled or compute.withheld or state.problem
+            booked.add_metric(labels, (WHOLE_CARD - compute.free_percent) / WHOLE_CARD)
+            offered.add_metric(labels, 0 if closed else max(0, compute.free_percent) / WHOLE_CARD)
+    yield from (booked, offered)
 
 
 class Metrics(Collector):
@@ -46,6 +65,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("gpushare_leader", "1 on the replica that may grant.", leading)
         if leading:
             yield from self._quotas()
+            yield from compute_metrics(self._ledger)
             yield self._waiting_pods()
             yield self._unreadable()
 
