@@ -107,6 +107,8 @@ def _card_alternatives(request: Request) -> list[Alternatives]:
             exclusions.append([*lacks_one, [_requirement(labels.SEVERAL_MODELS, "Exists")]])
     if mib := max(c.gpu_memory_mib or 0 for c in request.containers):
         conditions.append([[_requirement(labels.CARD_MIB, "Gt", str(mib - 1))]])
+    if request.names_compute:
+        conditions.append([[_requirement(names.NODE_COMPUTE, "In", "true")]])
     return conditions + exclusions
 
 

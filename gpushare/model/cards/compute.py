@@ -66,7 +66,8 @@ class ComputeGrant:
 
 def _in_words(percent: int | None, limit: int | None, compute_class: str | None) -> str:
     share = None if percent is None else f"{percent}%"
-    return ", ".join(filter(None, (share, limit and f"at most {limit}%", compute_class)))
+    cap = None if limit is None else f"at most {limit}%"
+    return ", ".join(filter(None, (share, cap, compute_class)))
 
 
 def default_percent(memory_mib: int, offered_mib: int, unbooked_percent: int) -> int:

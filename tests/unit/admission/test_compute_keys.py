@@ -6,7 +6,7 @@ import pytest
 
 from gpushare.cli.main import main
 from gpushare.model.cards.compute import ComputeRequest
-from gpushare.model.names import VOLCANO_GROUP
+from gpushare.model.names import NODE_COMPUTE, VOLCANO_GROUP
 from gpushare.model.queue import PodGroup
 from tests.unit.admission.builders import MIXED, ask, cluster, container, pod, review
 from tests.unit.placement.test_compute import dividing
@@ -95,6 +95,16 @@ def test_it_is_told_that_no_node_divides_compute(enabled, words):
     assert computes(outcome) == [ComputeRequest(30)]
     (warning,) = outcome.warnings
     assert words in warning
+
+
+def test_an_autoscaler_is_told_to_buy_a_node_that_divides_it():
+    def first_term(outcome):
+        (required,) = outcome.spec["affinity"]["nodeAffinity"].values()
+        return required["nodeSelectorTerms"][0]["matchExpressions"]
+
+    label = {"key": NODE_COMPUTE, "operator": "In", "values": ["true"]}
+    assert label in first_term(typed(compute="30%"))
+    assert label not in first_term(typed())
 
 
 def test_a_podgroup_of_several_is_a_gang():
