@@ -41,6 +41,12 @@ class Capacity:
         group = self.ledger.queues.groups.get((self.namespace, pod_group or ""))
         return group is not None and group.min_member > 1
 
+    @property
+    def counts_rdma(self) -> bool:
+        """Whether a ResourceQuota or LimitRange may need to see the resource on its pods."""
+        known = self.ledger.counting_rdma
+        return known is None or self.namespace in known
+
     def cards(self, request: ContainerRequest) -> set[tuple[str, int]]:
         return set(eligible_cards(self.ledger, self.namespace, request))
 

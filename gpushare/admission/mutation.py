@@ -15,6 +15,7 @@ from gpushare.admission.injection import (
     remove_hook,
 )
 from gpushare.admission.injector.preload import move_preloads
+from gpushare.admission.injector.tickets import add_tickets, remove_tickets
 from gpushare.admission.pods import (
     DEFAULT_CONTAINER,
     Container,
@@ -106,6 +107,8 @@ def mutate(original: Pod, settings: AdmissionSettings, capacity: Capacity | None
         bounded = capacity.bounded_resources if capacity else None
         add_hook(pod, list(hooked.values()), injector_of(original) or {}, settings, bounded)
         request = replace(request, driver_limits=settings.driver_limits, resizable=True)
+    if settings.device_handover == "dra":
+        add_tickets(pod, request, keep_rdma_handles=capacity is not None and capacity.counts_rdma)
 
     # 4. Send it to a scheduler, with the request.
     warn_of_leftovers(pod, request, bool(sources), findings)
@@ -121,6 +124,7 @@ def _forget(pod: Pod) -> None:
     for key in list(filter(is_written_by_us, annotations)):
         del annotations[key]
     remove_hook(pod)
+    remove_tickets(pod)
     for container in user_containers(pod):
         forget_grant_variables(container)
 
