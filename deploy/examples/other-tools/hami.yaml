@@ -1,4 +1,4 @@
-# Written for HAMi: 3000 MiB. The share of compute is dropped, with a warning.
+# Written for HAMi: 3000 MiB. The share of compute is dropped, unless compute.enabled is set.
 apiVersion: v1
 kind: Pod
 metadata:
