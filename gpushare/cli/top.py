@@ -1,4 +1,4 @@
-"""``gpushare top``: used against granted GPU memory, for each container."""
+"""``gpushare top``: used against granted GPU memory and time, for each container."""
 
 import argparse
 import asyncio
@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from gpushare.cli import connection
-from gpushare.cli.display import Cell, Screen, print_json, size, table, warn
+from gpushare.cli.display import Cell, Screen, age, print_json, size, table, warn
 from gpushare.inspect.top import Top, TopRow, read_top
 from gpushare.kube.client import ApiError, Client
 from gpushare.kube.survey import read_installation
@@ -63,18 +63,21 @@ def _draw(screen: Screen, top: Top) -> Iterator[RenderableType]:
     known = [use for use in uses if use.used_mib is not None]
     used, granted = sum(u.used_mib or 0 for u in known), sum(u.granted_mib for u in known)
     line = Text(f"{size(used)} used of {size(granted)} granted", "bold")
-    if idle := [use.granted_mib for use in uses if use.idle]:
+    if idle := [use.granted_mib for use in uses if use.idle or use.long_idle]:
         line.append(f"; {size(sum(idle))} in {counted(len(idle), 'idle grant')}", "yellow")
     yield line
     yield ""
-    headings = "POD", "CONTAINER", "GPU", "", ">USED", ">GRANTED", ""
-    yield table(headings, (_row(screen, use) for use in uses), wrap=0)
+    times: list[str] = []
+    if any(use.compute_percent is not None for use in uses):
+        times = [">TIME", ">SHARE", ">WAITS"]
+    elif any(use.time_percent for use in uses):
+        times = [">TIME"]
+    headings = "POD", "CONTAINER", "GPU", "", ">USED", ">GRANTED", *times, ""
+    yield table(headings, (_row(screen, use, len(times)) for use in uses), wrap=0)
 
 
-def _row(screen: Screen, use: TopRow) -> list[Cell]:
-    notes = [Text("idle", "yellow")] * use.idle + [Text("over its grant", "red")] * use.over_grant
-    if use.refused_allocations:
-        notes.append(Text(f"{use.refused_allocations:,} refused", "yellow"))
+def _row(screen: Screen, use: TopRow, time_columns: int) -> list[Cell]:
+    percents = use.time_percent, use.compute_percent, use.waiting_percent
     return [
         f"{use.namespace}/{use.pod}",
         use.container,
@@ -82,8 +85,22 @@ def _row(screen: Screen, use: TopRow) -> list[Cell]:
         screen.bar([(use.used_mib or 0, "red" if use.over_grant else "cyan")], use.granted_mib, 10),
         "unknown" if use.used_mib is None else size(use.used_mib),
         size(use.granted_mib),
-        Text(", ").join(notes),
+        *("-" if percent is None else f"{percent}%" for percent in percents[:time_columns]),
+        Text(", ").join(_notes(use)),
     ]
+
+
+def _notes(use: TopRow) -> Iterator[Text]:
+    if use.long_idle:
+        yield Text(f"idle for {age(use.idle_seconds or 0)}", "yellow")
+    elif use.idle:
+        yield Text("idle", "yellow")
+    if use.over_grant:
+        yield Text("over its grant", "red")
+    if use.uncontrolled:
+        yield Text("uncontrolled", "red")
+    if use.refused_allocations:
+        yield Text(f"{use.refused_allocations:,} refused", "yellow")
 
 
 def _silence(top: Top) -> str:

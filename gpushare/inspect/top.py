@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpushare.kube.client import ApiError, Client, pod_path
+from gpushare.kube.client import ApiError, Client, agent_path
 from gpushare.kube.feed import is_serving
 from gpushare.kube.survey import advice, own_pods
 from gpushare.model.installation import Installation
 from gpushare.model.objects import Pod
 from gpushare.model.sizes import MIB
 
-_AGENT_PORT = 9400
+# A shorter pause is part of most programs' work, and is not worth showing.
+IDLE_SHOWN_SECONDS = 300
+
 _AT_ONCE = 32
 _SECONDS_EACH = 5
 _PREFIX = "gpushare_container_"
@@ -36,6 +38,19 @@ class TopRow:
     # Even a CUDA context would count, so nothing in the container has the GPU open.
     idle: bool
     over_grant: bool
+    # Of the card's time in the last ten seconds or so.
+    time_percent: int | None = None
+    # How long the container has run nothing on any of its GPUs, whatever it holds.
+    idle_seconds: int | None = None
+    # Only where the node divides time: the part of it spent waiting for a turn, the container's
+    # weight, and whether it fails to wait for its turns.
+    waiting_percent: int | None = None
+    compute_percent: int | None = None
+    uncontrolled: bool = False
+
+    @property
+    def long_idle(self) -> bool:
+        return (self.idle_seconds or 0) >= IDLE_SHOWN_SECONDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +85,10 @@ async def ask_agents(
     silent: list[Silence] = []
 
     async def scrape(node: str, pod: Pod) -> None:
-        path = pod_path(installation.namespace, f"{pod['metadata']['name']}:{_AGENT_PORT}")
+        path = agent_path(installation.namespace, pod["metadata"]["name"], "metrics")
         try:
             async with turn, asyncio.timeout(_SECONDS_EACH):
-                uses.extend(read_uses(await api.text(f"{path}/proxy/metrics")))
+                uses.extend(read_uses(await api.text(path)))
         except ApiError as error:
             silent.append(Silence(node, advice(error)))
         except (TimeoutError, ValueError, KeyError):
@@ -89,23 +104,35 @@ async def ask_agents(
 
 def read_uses(metrics: str) -> Iterator[TopRow]:
     indexes: dict[str, int] = {}
-    values: dict[tuple[str, str, str, str, str], dict[str, int]] = defaultdict(dict)
+    values: dict[tuple[str, str, str, str, str], dict[str, float]] = defaultdict(dict)
+    idle_seconds: dict[tuple[str, ...], int] = {}
     for family in text_string_to_metric_families(metrics):
         for sample in family.samples:
             at = sample.labels
             if sample.name == "gpushare_gpu_memory_capacity_bytes":
                 indexes[at["gpu"]] = int(at["index"])
+            elif sample.name == f"{_PREFIX}gpu_idle_seconds":
+                idle_seconds[at["namespace"], at["pod"], at["container"]] = int(sample.value)
             elif sample.name.startswith(_PREFIX) and "gpu" in at:
                 key = at["namespace"], at["pod"], at["container"], at["node"], at["gpu"]
-                values[key][sample.name.removeprefix(_PREFIX)] = int(sample.value)
+                values[key][sample.name.removeprefix(_PREFIX)] = sample.value
     for key, found in values.items():
-        used = found.get("gpu_memory_used_bytes")
+        used, refused = found.get("gpu_memory_used_bytes"), found.get("refused_allocations_total")
         yield TopRow(
             *key,
             gpu_index=indexes.get(key[-1]),
-            granted_mib=found["gpu_memory_granted_bytes"] // MIB,
-            used_mib=None if used is None else used // MIB,
-            refused_allocations=found.get("refused_allocations_total"),
+            granted_mib=int(found["gpu_memory_granted_bytes"]) // MIB,
+            used_mib=None if used is None else int(used) // MIB,
+            refused_allocations=None if refused is None else int(refused),
             idle=used == 0,
             over_grant=bool(found.get("over_grant")),
+            time_percent=_percent(found.get("gpu_time_ratio")),
+            idle_seconds=idle_seconds.get(key[:3]),
+            waiting_percent=_percent(found.get("gpu_waiting_ratio")),
+            compute_percent=_percent(found.get("compute_granted_ratio")),
+            uncontrolled=bool(found.get("compute_uncontrolled")),
         )
+
+
+def _percent(ratio: float | None) -> int | None:
+    return None if ratio is None else round(ratio * 100)

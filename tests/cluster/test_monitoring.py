@@ -69,6 +69,7 @@ ALERT_CASES = {
         'gpushare_agent_allocate_calls_total{result="refused"}': "0x120 1x9"
     },
     "GpushareContainerOverGrant": {'gpushare_container_over_grant{pod="p"}': "0x59 1x70"},
+    "GpushareContainerIdle": {'gpushare_container_gpu_idle_seconds{pod="p"}': "0+60x130"},
     "GpushareNoLeader": {"gpushare_leader": "1x59 0x70"},
     "GpushareUnreadableObjects": {'gpushare_unreadable_objects{kind="Pod"}': "0x59 1x70"},
     "GpushareQuotaNearlyFull": {

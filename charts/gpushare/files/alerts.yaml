@@ -43,6 +43,12 @@ groups:
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} uses more GPU memory than its grant."
           description: Container {{ $labels.container }} gets round the hook, and its neighbours may run out.
+      - alert: GpushareContainerIdle
+        expr: max by (namespace, pod, container) (gpushare_container_gpu_idle_seconds) > 7200
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has run nothing on its GPUs for {{ $value | humanizeDuration }}."
+          description: Container {{ $labels.container }} still holds its grant. A quota's idle rule can reclaim it.
       - alert: GpushareNoLeader
         expr: (max(gpushare_leader) or vector(0)) == 0
         for: 2m

@@ -91,7 +91,10 @@ def test_top_marks_idle_only_what_is_known_to_be_unused():
 
     text = "".join(sample("gpu_memory_granted_bytes", pod, 4 << 30) for pod in "abc")
     text += sample("gpu_memory_used_bytes", "a", 0) + sample("gpu_memory_used_bytes", "b", 5 << 30)
-    text += sample("over_grant", "b", 1)
+    text += sample("over_grant", "b", 1) + sample("gpu_time_ratio", "b", 0.004)
+    text += sample("gpu_idle_seconds", "b", 7200).replace(',gpu="GPU-1"', "")
+    times = [(u.time_percent, u.idle_seconds, u.long_idle) for u in read_uses(text)]
+    assert times == [(None, None, False), (0, 7200, True), (None, None, False)]
     assert [(u.pod, u.used_mib, u.idle, u.over_grant) for u in read_uses(text)] == [
         ("a", 0, True, False),
         ("b", 5 * GI, False, True),
