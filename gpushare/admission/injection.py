@@ -26,10 +26,6 @@ from gpushare.model.objects import ContainerSpec, Pod, PodSpec
 from gpushare.model.pod import FILLED_BY_THE_KUBELET, read_only_mounts
 from gpushare.model.sizes import AUTO, format_size
 
-_VOLUMES: tuple[Json, ...] = (
-    {"name": names.HOOK_VOLUME, "emptyDir": {}},
-    {"name": names.ACCOUNT_VOLUME, "emptyDir": {"medium": "Memory"}},
-)
 _VOLUME_NAMES = (names.HOOK_VOLUME, names.ACCOUNT_VOLUME)
 _HOOK_PATHS = (names.HOOK_DIR, names.ACCOUNT_DIR, names.PRELOAD_FILE)
 # Cluster Autoscaler keeps a node whose pods have local volumes that this does not list.
@@ -122,11 +118,20 @@ def add_hook(
         starting.insert(injector_position(pod, hooked), injector)
         spec["initContainers"] = starting
         add_missing(spec, "imagePullSecrets", settings.image_pull_secrets)
-    add_missing(spec, "volumes", _VOLUMES)
+    add_missing(spec, "volumes", _volumes(settings))
     evictable = ",".join((*_safe_to_evict(pod), *_VOLUME_NAMES))
     branch(pod, "metadata", "annotations")[_SAFE_TO_EVICT] = evictable
     for container in hooked:
         add_missing(container.json, "volumeMounts", _mounts(container))
+
+
+def _volumes(settings: AdmissionSettings) -> tuple[Json, ...]:
+    # The arbiter writes the gate many times a second, and must never wait for a disk.
+    hook = {"medium": "Memory"} if settings.compute else {}
+    return (
+        {"name": names.HOOK_VOLUME, "emptyDir": hook},
+        {"name": names.ACCOUNT_VOLUME, "emptyDir": {"medium": "Memory"}},
+    )
 
 
 def _safe_to_evict(pod: Pod) -> list[str]:

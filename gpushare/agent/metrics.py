@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from gpushare.agent.compute.conduct import Conduct
 from gpushare.agent.state import AgentState
 from gpushare.agent.usage.gpu_time import ContainerKey, TimeMeter, UseKey
 from gpushare.agent.usage.overuse import is_over
@@ -29,6 +30,10 @@ FAMILIES: Mapping[str, tuple[tuple[str, ...], str]] = {
     "container_gpu_time_seconds_total": ((*_CONTAINER, "gpu"), "The time that its kernels ran."),
     "container_gpu_time_ratio": ((*_CONTAINER, "gpu"), "The same, as a part of the last 10 s."),
     "container_gpu_idle_seconds": (_CONTAINER, "How long it has run nothing on any of its GPUs."),
+    "container_gpu_waiting_seconds_total": ((*_CONTAINER, "gpu"), "Spent waiting for its turn."),
+    "container_gpu_waiting_ratio": ((*_CONTAINER, "gpu"), "The same, as a part of the last 10 s."),
+    "container_compute_granted_ratio": ((*_CONTAINER, "gpu"), "Its share of the card's time."),
+    "container_compute_uncontrolled": ((*_CONTAINER, "gpu"), "1 while it fails to take turns."),
     "container_rdma_granted_bytes_per_second": ((*_CONTAINER, "nic"), "The container's grant."),
     "nic_capacity_bytes_per_second": (("nic",), "The rate that is offered."),
     "nic_granted_bytes_per_second": (("nic",), "Granted to pods."),
@@ -115,6 +120,16 @@ def meter_samples(
             yield f"{family}_seconds_total", labels, meter.seconds
             if meter.ratio is not None:
                 yield f"{family}_ratio", labels, round(meter.ratio, 4)
+
+
+def compute_samples(state: AgentState, conduct: Mapping[UseKey, Conduct]) -> Iterator[Sample]:
+    for use in state.usage.uses:
+        labels = use.tenant.namespace, use.tenant.name, use.container, use.gpu
+        part = use.tenant.grant.container(use.container)
+        known = conduct.get((use.tenant.uid, use.container, use.gpu))
+        if known and part and part.compute and part.compute.controlled:
+            yield "container_compute_granted_ratio", labels, part.compute.percent / 100
+            yield "container_compute_uncontrolled", labels, known.fault is not None
 
 
 def idle_samples(state: AgentState, idle: Mapping[ContainerKey, float]) -> Iterator[Sample]:

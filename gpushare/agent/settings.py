@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from gpushare.hook.arbiter import DEFAULT_QUEUE_TARGET_MS
 from gpushare.model.errors import InvalidValueError
 from gpushare.model.installation import Handover
 from gpushare.model.selector import Spec
@@ -30,6 +31,11 @@ class DraSettings(Spec):
     daemon_set: str
     # For the hook's limits, in MiB. None stands for `auto`.
     context_overhead: Annotated[int | None, BeforeValidator(lambda v: parse_overhead(str(v)))]
+
+
+class ComputeSettings(Spec):
+    enabled: bool = False
+    queue_target_milliseconds: float = Field(DEFAULT_QUEUE_TARGET_MS, gt=0)
 
 
 class Mounts(Spec):
@@ -59,6 +65,7 @@ class AgentSettings(Spec):
     rdma: RdmaSettings = RdmaSettings()
     # None where the cluster has no DRA.
     dra: DraSettings | None = None
+    compute: ComputeSettings = ComputeSettings()
     mounts: Mounts = Mounts()
     port: int = Field(9400, ge=1, le=65535)
 

@@ -1,4 +1,4 @@
-"""What the agent has found on its node. Only the monitor writes it."""
+"""What the agent has found on its node. Only the monitor and compute control write it."""
 
 from dataclasses import dataclass, field
 
@@ -20,3 +20,6 @@ class AgentState:
     # The part of the inventory that the node's resources count.
     counted: Inventory = field(default_factory=Inventory)
     usage: Attribution = field(default_factory=Attribution)
+    # From compute control, for the inventory: the node's word, and the cards' by UUID.
+    compute: str | None = None
+    uncontrolled: dict[str, str] = field(default_factory=dict)

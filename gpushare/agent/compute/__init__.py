@@ -1,0 +1,1 @@
+"""The node's side of compute shares: runs the arbiter, and checks that containers heed it."""
