@@ -8,16 +8,17 @@ from pydantic_core import ErrorDetails
 from gpushare.admission.findings import Findings, Json, nearest
 from gpushare.admission.request.card_lists import LONGEST_MODEL, MOST_MODELS
 from gpushare.model.pool import PoolSpec
-from gpushare.model.quota import QuotaSpec, quota_spec
+from gpushare.model.quota import IdleRule, QuotaSpec, quota_spec
 from gpushare.model.resources import GPU_MEMORY, RESOURCES
 from gpushare.model.selector import Requirement, Selector, Spec
-from gpushare.model.sizes import format_size, format_sizes
+from gpushare.model.sizes import format_duration, format_size, format_sizes
 
 POLICY_SPECS: dict[str, type[QuotaSpec | PoolSpec]] = {
     "GPUQuota": quota_spec(),
     "GPUPool": PoolSpec,
 }
 
+_SHORT_IDLE_SECONDS = 600
 _LABEL_VALUE = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = rf"([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_VALUE}"
 
@@ -40,6 +41,12 @@ def check_policy(resource: Json, overhead_mib: int) -> Findings:
             findings.warn("spec.nodeSelector", "it is empty, so the pool takes every node")
     else:
         _check_caps(spec, overhead_mib, findings)
+        if spec.idle and spec.idle.action == "evict" and spec.idle.after < _SHORT_IDLE_SECONDS:
+            findings.warn(
+                "spec.idle.after",
+                f"a working pod may leave its GPUs alone for {format_duration(spec.idle.after)}, "
+                "as while it loads data, and could then be evicted",
+            )
     return findings
 
 
@@ -50,6 +57,8 @@ def _explain(fault: ErrorDetails, shape: type[Spec]) -> str:
         fields = [str(field.alias) for field in owner.model_fields.values()]
         if len(path) == 2 and path[0] == "guaranteed":
             fields = list(RESOURCES)
+        elif path[0] == "idle" and len(path) == 2:
+            fields = list(IdleRule.model_fields)
         known = {field.lower(): field for field in fields}
         guess = nearest(str(path[-1]), known)
         if guess:

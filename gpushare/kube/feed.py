@@ -12,7 +12,7 @@ from gpushare.kube.watch import Follow, follow, list_into
 from gpushare.model import names
 from gpushare.model.node import read_namespace, read_node
 from gpushare.model.objects import KubeObject, Pod
-from gpushare.model.pod import UNFINISHED, read_pod
+from gpushare.model.pod import UNFINISHED, PodFacts, read_pod
 from gpushare.model.pool import read_pool
 from gpushare.model.quota import read_quota
 from gpushare.placement.ledger import Ledger
@@ -86,7 +86,7 @@ class _Pods:
             self._unstarted.add(pod.uid)
         else:
             self._unstarted.discard(pod.uid)
-        if pod.node and self._is_agent(pod.namespace, resource["metadata"].get("labels") or {}):
+        if pod.node and is_agent(pod, self._namespace):
             self._agents.setdefault(pod.node, {})[pod.uid] = is_serving(resource)
             self._judge_agents(pod.node)
         if self.awaited:
@@ -109,18 +109,19 @@ class _Pods:
     def synced(self, current: bool) -> None:
         self.current = current
 
-    def _is_agent(self, namespace: str, labels: dict[str, str]) -> bool:
-        return (
-            namespace == self._namespace
-            and labels.get(names.COMPONENT_LABEL) == "agent"
-            and labels.get("app.kubernetes.io/name") == "gpushare"
-        )
-
     def _judge_agents(self, node: str) -> None:
         # The node's status says the same, but up to ten seconds later.
         unready = node in self._agents and not any(self._agents[node].values())
         self._ledger.set_agent_down(node, unready or node in self.rejections.closed)
         self._on_change()
+
+
+def is_agent(pod: PodFacts, own_namespace: str | None) -> bool:
+    return (
+        pod.namespace == own_namespace
+        and pod.labels.get(names.COMPONENT_LABEL) == "agent"
+        and pod.labels.get("app.kubernetes.io/name") == "gpushare"
+    )
 
 
 def is_serving(agent: Pod) -> bool:

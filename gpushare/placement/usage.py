@@ -73,11 +73,13 @@ class UsageBook:
         # For each quota, the namespaces that have been charged to it.
         self._charged: dict[str, set[str]] = {}
         self._quotas_over: dict[str, tuple[Quota, ...]] = {}
+        self._quotas_including: dict[str, tuple[Quota, ...]] = {}
         self._by_clue: dict[Hashable, list[str]] | None = None
 
     def quotas_changed(self) -> None:
         self._by_quota = self._by_clue = None
         self._quotas_over.clear()
+        self._quotas_including.clear()
         self._charged.clear()
 
     @contextmanager
@@ -88,6 +90,7 @@ class UsageBook:
             self._charge(namespace, usage, -1)
         yield
         self._quotas_over.pop(namespace, None)
+        self._quotas_including.pop(namespace, None)
         if usage:
             self._charge(namespace, usage, 1)
 
@@ -109,13 +112,20 @@ class UsageBook:
         self._charge(pod.namespace, usage, sign)
 
     def quotas_over(self, namespace: str) -> tuple[Quota, ...]:
-        """A namespace whose labels are unknown counts against every quota that might select it."""
+        """Those that bear on placement. One with only an idle rule does not make a team."""
         if namespace not in self._quotas_over:
+            including = self.quotas_including(namespace)
+            self._quotas_over[namespace] = tuple(q for q in including if not q.only_idle)
+        return self._quotas_over[namespace]
+
+    def quotas_including(self, namespace: str) -> tuple[Quota, ...]:
+        """A namespace whose labels are unknown counts against every quota that might select it."""
+        if namespace not in self._quotas_including:
             quotas = (self._quotas[name] for name in sorted(self._candidates(namespace)))
-            self._quotas_over[namespace] = tuple(
+            self._quotas_including[namespace] = tuple(
                 q for q in quotas if is_member(q.members, namespace, self._known) is not False
             )
-        return self._quotas_over[namespace]
+        return self._quotas_including[namespace]
 
     def of_quota(self, quota: Quota) -> Usage:
         if self._by_quota is None:
@@ -128,12 +138,12 @@ class UsageBook:
         """The UIDs of the pods that count against that quota."""
         quota = self._quotas[name]
         self.of_quota(quota)
-        members = (n for n in self._charged.get(name, ()) if quota in self.quotas_over(n))
+        members = (n for n in self._charged.get(name, ()) if quota in self.quotas_including(n))
         return {uid for namespace in members for uid in self._holders.get(namespace, ())}
 
     def _charge(self, namespace: str, usage: Usage, sign: int) -> None:
         if self._by_quota:
-            for quota in self.quotas_over(namespace):
+            for quota in self.quotas_including(namespace):
                 self._by_quota[quota.name].add(usage, sign)
                 self._charged.setdefault(quota.name, set()).add(namespace)
 

@@ -78,6 +78,17 @@ spec:
                 additionalProperties:
                   x-kubernetes-int-or-string: true
                 description: 'Tighter caps on GPU memory by model, such as H100: 80Gi.'
+              idle:
+                type: object
+                properties:
+                  after:
+                    x-kubernetes-int-or-string: true
+                    description: How long a pod may run nothing on its GPUs, such as 2h.
+                  action:
+                    type: string
+                    description: 'warn, or evict: after the warning, and only for a pod that waits.'
+                x-kubernetes-preserve-unknown-fields: true
+                description: What becomes of pods that leave GPUs idle.
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object

@@ -35,7 +35,7 @@ rules:
   - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
   # gpushare: it preempts pods, reads policy, and publishes its certificates.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas, gpupools], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas/status], verbs: [patch]}
   # It lifts its own scheduling gate, records on submit's Jobs why they ended, and ends those that
@@ -59,6 +59,8 @@ metadata:
   labels:
     {{- include "gpushare.labels" . | nindent 4 }}
 rules:
+  # It asks the agents which pods are idle.
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
   # Creation cannot be limited by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpushare-scheduler], verbs: [get, update]}

@@ -86,16 +86,21 @@ def evictor_says(events: Sequence[Mapping[str, Any]]) -> str | None:
     return told[-1] if told else None
 
 
-def why_interrupted(pod: Pod, said: str | None = None, ledger: Ledger | None = None) -> str:
-    """``said`` is the evictor's own message, which may know a pod only by its UID."""
+def in_plain_words(said: str, ledger: Ledger | None) -> str:
+    """An evictor's message may know a pod only by its UID."""
 
     def named(uid: re.Match[str]) -> str:
         other = ledger.pods.get(uid[0]) if ledger else None
         return f"{other.namespace}/{other.name}" if other else uid[0]
 
+    return _UID.sub(named, said[0].lower() + said[1:])
+
+
+def why_interrupted(pod: Pod, said: str | None = None, ledger: Ledger | None = None) -> str:
+    """``said`` is the evictor's own message."""
     node, mark = pod["spec"].get("nodeName", ""), disruption(pod)
     if said:
-        return _UID.sub(named, said[0].lower() + said[1:])
+        return in_plain_words(said, ledger)
     if mark is None:
         return "its pod was deleted"
     if mark.get("reason") != "EvictionByEvictionAPI":

@@ -69,9 +69,16 @@ def test_volcanos_pods_are_sent_to_volcanos_gangs():
         ({"guaranteed": "8Gi"}, "must be a mapping"),
         ({"guaranteed": {}}, "limits nothing"),
         ({"gpuMemory": "4Gi", "guaranteed": {"gpuMemory": "8Gi"}}, "allows only 4Gi"),
+        ({"idle": {"after": 2}}, "write 45s, 90m, 1h30m or 2d"),
+        ({"idle": {"after": "2 hours"}}, "not a duration"),
+        ({"idle": {"after": "1s"}}, "too short"),
+        ({"idle": {"action": "evict"}}, "required"),
+        ({"idle": {"after": "2h", "action": "delete"}}, "'warn' or 'evict'"),
+        ({"idle": {"after": "2h", "acton": "evict"}}, "did you mean action?"),
+        ({"idle": "2h"}, "must be a mapping"),
     ],
 )
-def test_a_mistake_in_a_guarantee_is_named(spec, words):
+def test_a_mistake_in_a_guarantee_or_an_idle_rule_is_named(spec, words):
     quota = {"kind": "GPUQuota", "spec": {"namespaces": ["a"], **spec}}
     (fault,) = check_policy(quota, 477).faults
     assert words in fault.message

@@ -1,0 +1,1 @@
+"""Idle reclaim: warns pods that run nothing on their GPUs, and evicts them for pods that wait."""
