@@ -246,6 +246,17 @@ spec:
                 additionalProperties:
                   x-kubernetes-int-or-string: true
                 description: 'Tighter caps on GPU memory by model, such as H100: 80Gi.'
+              idle:
+                type: object
+                properties:
+                  after:
+                    x-kubernetes-int-or-string: true
+                    description: How long a pod may run nothing on its GPUs, such as 2h.
+                  action:
+                    type: string
+                    description: 'warn, or evict: after the warning, and only for a pod that waits.'
+                x-kubernetes-preserve-unknown-fields: true
+                description: What becomes of pods that leave GPUs idle.
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
@@ -453,7 +464,7 @@ rules:
   - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
   # gpushare: it preempts pods, reads policy, and publishes its certificates.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas, gpupools], verbs: [list, watch]}
   - {apiGroups: [gpushare.io], resources: [gpuquotas/status], verbs: [patch]}
   # It lifts its own scheduling gate, records on submit's Jobs why they ended, and ends those that
@@ -554,6 +565,8 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/managed-by: Helm
 rules:
+  # It asks the agents which pods are idle.
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
   # Creation cannot be limited by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpushare-scheduler], verbs: [get, update]}
@@ -709,6 +722,8 @@ spec:
             - {name: pod-resources, mountPath: /host/kubelet/pod-resources, readOnly: true}
             # Each pod's accounts are on a tmpfs that is mounted after the agent has started.
             - {name: pods, mountPath: /host/kubelet/pods, mountPropagation: HostToContainer}
+            # Idle times outlast the agent here.
+            - {name: run, mountPath: /host/run}
             - {name: sysfs, mountPath: /host/sys, readOnly: true}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             # For a toolkit that ignores the variable in unprivileged containers.
@@ -720,6 +735,8 @@ spec:
           hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
         - name: pods
           hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
+        - name: run
+          hostPath: {path: /run/gpushare, type: DirectoryOrCreate}
         - name: sysfs
           hostPath: {path: "/sys", type: Directory}
         - name: dev

@@ -3,6 +3,7 @@
 {{- $settings := dict "deviceHandover" .Values.deviceHandover "driverRoot" $agent.driverRoot "excludeGpus" $agent.excludeGpus "overuse" $agent.overuse "rdma" $rdma }}
 {{- $_ := set $settings "toolkitMode" (.Values.toolkitMode | default "auto") }}
 {{- $_ := set $settings "cdiKind" (.Values.cdiKind | default "") }}
+{{- if (.Values.compute | default dict).enabled }}{{ $_ := set $settings "compute" .Values.compute }}{{ end }}
 {{- $sets := list (dict "name" "gpushare-agent" "nodes" $agent.nodeSelector "gpus" true) }}
 {{- /* A pod with NVIDIA's RuntimeClass cannot start on a node without GPUs, so those get their own set. */}}
 {{- with $agent.rdma.onlyNodeSelector }}
@@ -128,6 +129,8 @@ spec:
             - {name: pod-resources, mountPath: /host/kubelet/pod-resources, readOnly: true}
             # Each pod's accounts are on a tmpfs that is mounted after the agent has started.
             - {name: pods, mountPath: /host/kubelet/pods, mountPropagation: HostToContainer}
+            # Idle times outlast the agent here.
+            - {name: run, mountPath: /host/run}
             - {name: sysfs, mountPath: /host/sys, readOnly: true}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             {{- if $driver }}
@@ -142,6 +145,8 @@ spec:
         - name: {{ . }}
           hostPath: {path: {{ printf "%s/%s" $agent.kubeletRoot . | clean | quote }}, type: Directory}
         {{- end }}
+        - name: run
+          hostPath: {path: /run/gpushare, type: DirectoryOrCreate}
         - name: sysfs
           hostPath: {path: {{ quote $agent.rdma.sysfsRoot }}, type: Directory}
         - name: dev

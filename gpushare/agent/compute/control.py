@@ -117,7 +117,7 @@ class ComputeControl:
     def _take(
         self, accounts: Sequence[TimeAccount], tenants: Sequence[TimeTenant], now: float
     ) -> None:
-        pid = self._arbiter and self._arbiter.pid
+        pid = self._arbiter.pid if self._arbiter else None
         if pid and pid != self._reported_by:
             log.info("the arbiter has started as process %s", pid)
         # A new arbiter counts from nothing.
