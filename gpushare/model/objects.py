@@ -117,6 +117,7 @@ class PodStatus(TypedDict, total=False):
     podIP: str
     startTime: str
     nominatedNodeName: str
+    resourceClaimStatuses: list[dict[str, str]]
     conditions: list[Condition]
     containerStatuses: list[ContainerStatus]
     initContainerStatuses: list[ContainerStatus]
