@@ -22,9 +22,16 @@ def start(namespaces: Namespaces, folder: Path, root: Path, cri_settings: str = 
         f'version = 2\nroot = "{root}"\ndisabled_plugins = {disabled}\n{cri_settings}'
     )
     service = Service(namespaces, folder, "containerd")
+    boots = _boots(service)
     service.start(_on_path(["containerd", f"--config={config}"]))
-    wait_on([service], namespaces.path(SOCKET).exists, "containerd to listen")
+    # It listens while it still recovers its containers, and a kubelet that asks then exits.
+    wait_on([service], lambda: _boots(service) > boots, "containerd to be ready")
     return service
+
+
+def _boots(service: Service) -> int:
+    log = service.log.read_bytes() if service.log.exists() else b""
+    return log.count(b"containerd successfully booted")
 
 
 def ctr(namespaces: Namespaces, arguments: Command) -> str:
