@@ -7,12 +7,14 @@ failed pod frees its room for the next, so the node would use up every pod that 
 import asyncio
 import contextlib
 from collections.abc import Callable
+from datetime import datetime
 from typing import NoReturn
 
 from gpushare.kube.client import ApiError, Client, pod_path
+from gpushare.kube.watch import follow
 from gpushare.model import names
 from gpushare.model.objects import Pod
-from gpushare.model.pod import PodFacts
+from gpushare.model.pod import PodFacts, read_pod
 
 # By then the agent's own pod tells whether it is ready.
 CLOSED_SECONDS = 5.0
@@ -23,6 +25,38 @@ def lacked_plugin(pod: Pod) -> bool:
     status = pod.get("status") or {}
     lost = f"cannot allocate unhealthy devices {names.DOMAIN}/"
     return status.get("reason") == "UnexpectedAdmissionError" and lost in status.get("message", "")
+
+
+def failed_at(pod: Pod) -> float:
+    """A refusal has no time of its own, but the kubelet's write of it has."""
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    writes = metadata.get("managedFields") or ()
+    times = [
+        metadata["creationTimestamp"],
+        *(write.get("time") for write in writes if write.get("manager") == "kubelet"),
+        *(condition.get("lastTransitionTime") for condition in status.get("conditions") or ()),
+    ]
+    return datetime.fromisoformat(max(filter(None, times))).timestamp()
+
+
+class _Refused:
+    def __init__(self, note: Callable[[PodFacts, float], None]) -> None:
+        self._note = note
+
+    def put(self, resource: Pod) -> None:
+        if lacked_plugin(resource):
+            self._note(read_pod(resource), failed_at(resource))
+
+    def drop(self, uid: str, name: str) -> None:
+        """A StatefulSet deletes its failed pod in order to replace it."""
+
+    def synced(self, current: bool) -> None:
+        """Nothing waits for this."""
+
+
+async def follow_refused(api: Client, note: Callable[[PodFacts, float], None]) -> NoReturn:
+    """Tells of each pod that was failed for want of the agent, and when, also before the start."""
+    await follow(api, "/api/v1/pods", _Refused(note), fieldSelector="status.phase=Failed")
 
 
 class Rejections:

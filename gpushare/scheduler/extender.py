@@ -17,7 +17,7 @@ from gpushare.model.pod import PodFacts, containers_in_order, has_soft_preferenc
 from gpushare.placement.decide import choose
 from gpushare.placement.fairness.guarantees import Rights
 from gpushare.placement.fairness.order import party_of
-from gpushare.placement.fairness.reasons import NOT_ITS_TURN, SET_ASIDE, gang_refusal
+from gpushare.placement.fairness.reasons import KEPT, NOT_ITS_TURN, SET_ASIDE, gang_refusal
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.pauses import paced
 from gpushare.placement.refusal import Refusal
@@ -224,7 +224,7 @@ class Extender:
         if choice.best is None:
             return [], self._refusals.recall(
                 (likeness(pod), held and pod.uid, frozenset(nodes)),
-                lambda: dict.fromkeys(nodes, SET_ASIDE) | choice.refusals(),
+                lambda: self._yielded(pod, nodes) | choice.refusals(),
             )
         if len(ranking) > 1:
             self._undecided = (pod.uid, asyncio.Event())
@@ -232,6 +232,14 @@ class Extender:
         # This runs once the answer is on its way, so kube-scheduler does not wait for it.
         asyncio.get_running_loop().call_soon(self._hold, pod, choice.best)
         return [choice.best], {}
+
+    def _yielded(self, pod: PodFacts, nodes: list[str]) -> dict[str, Refusal]:
+        """For the nodes on which it would fit, but for room that is due to other pods."""
+        usage, kept = self._ledger.usage, list(self._turns.patience.kept.against([pod]))
+        quotas = {quota.name for quota in usage.quotas_over(pod.namespace)}
+        in_quota = any(q.name in quotas for at in kept for q in usage.quotas_over(at.pod.namespace))
+        there = {at.node for at in kept}
+        return {node: KEPT if in_quota or node in there else SET_ASIDE for node in nodes}
 
     def _gang_refusal(self, pod: PodFacts) -> Refusal:
         def work_out() -> Refusal:

@@ -22,6 +22,7 @@ from gpushare.kube.events import Recorder
 from gpushare.kube.feed import Feed
 from gpushare.kube.lease import Lease
 from gpushare.kube.limit_ranges import follow_limit_ranges
+from gpushare.kube.rejections import follow_refused
 from gpushare.kube.tls import Tls
 from gpushare.model import names
 from gpushare.placement.fairness.patience import Patience
@@ -141,6 +142,7 @@ class Server:
         return [
             self.feed.run(self._api),
             follow_limit_ranges(self._api, self.ledger),
+            follow_refused(self._api, self.turns.patience.kept.note),
             *follow_ceilings(self._api, self.ledger),
             self.tls.run(),
             self.leadership.run(),

@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import NamedTuple, NoReturn
 
 from gpushare.model.errors import GpushareError
@@ -36,6 +37,7 @@ _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 20.0, 600.0
 _UNTRIED_SECONDS = 30.0
 # A slow round is followed by a pause this many times as long, to leave the time to scheduling.
 _SLOW_SECONDS, _PAUSE_FACTOR = 0.02, 4
+_MOST_TOLD_AGAIN = 200
 
 
 @dataclass(eq=False)
@@ -213,6 +215,10 @@ class Turns:
         for room in outcome.turns:
             self._begin(room, now)
         self._waker.wake(outcome.lifted)
+        if self.patience.kept.newly_open:
+            # They were last told that the node is closed, which no longer is why they wait.
+            refused = (line for key, line in book.lines() if key.stage is Stage.REFUSED)
+            self._waker.wake(islice(chain.from_iterable(refused), _MOST_TOLD_AGAIN))
         self.blocked = outcome.blocked
         self._seen_openings = -1 if outcome.unfinished else ledger.openings
 

@@ -12,7 +12,7 @@ from gpushare.model.pod import (
 from gpushare.placement.evaluation import Evaluation
 from gpushare.placement.explain.what_if import DryRun, Reason
 from gpushare.placement.fairness.order import party_of
-from gpushare.placement.fairness.reasons import SET_ASIDE, gang_refusal, gate_refusal
+from gpushare.placement.fairness.reasons import KEPT, SET_ASIDE, gang_refusal, gate_refusal
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.refusal import Cause, Refusal
 
@@ -39,8 +39,9 @@ def why_unplaced(ledger: Ledger, resource: Pod) -> Reason:
         return gang
     if pod.gated:
         return Reason(str(Cause.ORDER), gate_refusal(ledger, pod).message)
-    if SET_ASIDE.message in unschedulable_message(resource):
-        return Reason(str(Cause.ORDER), SET_ASIDE.message)
+    for yielded in (KEPT, SET_ASIDE):
+        if yielded.message in unschedulable_message(resource):
+            return Reason(str(Cause.ORDER), yielded.message)
     if said := scheduler_says(resource):
         return Reason("other", f"gpushare has room for it, but {pod.scheduler} last said: {said}")
     return Reason("scheduler", f"there is room, but {pod.scheduler} has not placed it yet")

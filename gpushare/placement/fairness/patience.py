@@ -17,6 +17,7 @@ from gpushare.placement.evaluation import ANY_TIME, Evaluation
 from gpushare.placement.explain.node_filters import host_obstacle
 from gpushare.placement.fairness.assigning import Assignment, admits, largest_first
 from gpushare.placement.fairness.charges import least_charge, short_cap
+from gpushare.placement.fairness.kept import KeptRoom, owner_of
 from gpushare.placement.fairness.order import Party, rank
 from gpushare.placement.ledger import Ledger
 from gpushare.placement.node_state import NodeState
@@ -58,6 +59,7 @@ class _Claim:
 class Patience:
     def __init__(self, ledger: Ledger, seconds: float = DEFAULT_PATIENCE_SECONDS) -> None:
         self._ledger, self._seconds = ledger, seconds
+        self.kept = KeptRoom(ledger)
         self._now = 0.0
         # By the UID of each party's first pod.
         self._claims: dict[str, _Claim] = {}
@@ -69,20 +71,20 @@ class Patience:
     def yielding(self, party: Party) -> AbstractContextManager[None]:
         """A trial in which the room that this party must leave alone is taken."""
         first, ledger = party[0], self._ledger
-        if not self._claims or first.scheduler != names.SCHEDULER:
+        if not (self._claims or self.kept.owners) or first.scheduler != names.SCHEDULER:
             return nullcontext()
         claims = (c for key in (_GPUS, *self._quotas(party)) for c in self._with_room(key))
-        return ledger.trial(
-            add=[
-                at for claim in claims if self._must_yield(party, claim.party) for at in claim.room
-            ]
-        )
+        # A replacement takes up what its predecessor held, which was never free to be set aside.
+        due = () if owner_of(first) in self.kept.owners else claims
+        aside = [at for claim in due if self._must_yield(party, claim.party) for at in claim.room]
+        return ledger.trial(add=[*aside, *self.kept.against(party)])
 
     def set_aside(self) -> Iterator[Assignment]:
         return (assignment for claim in self._claims.values() for assignment in claim.room)
 
     def begin_round(self, now: float) -> None:
         self._now, self._reviewed, self._searches = now, {}, 0
+        self.kept.review(now)
 
     def end_round(self) -> bool:
         """Drops what was not reviewed. Returns whether that frees any room."""

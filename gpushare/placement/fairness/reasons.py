@@ -13,6 +13,9 @@ from gpushare.placement.refusal import Cause, Refusal, summarise
 from gpushare.placement.waiting import Stage
 
 SET_ASIDE = Refusal(Cause.ORDER, "the room is set aside for a pod that has waited longer")
+KEPT = Refusal(
+    Cause.ORDER, "the room is kept briefly for the replacement of a pod that its node failed"
+)
 NOT_ITS_TURN = Refusal(Cause.ORDER, "its gang waits for its turn")
 _BEHIND = Refusal(Cause.ORDER, "what is left of its quota goes to pods that are ahead of it")
 

@@ -7,7 +7,7 @@
 """
 
 import heapq
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,7 @@ from itertools import chain, count
 from gpushare.model.pod import PodFacts
 from gpushare.placement.fairness.assigning import Assignment, Reach, assign, still_fits
 from gpushare.placement.fairness.charges import fit_after, short_cap, unplaced
+from gpushare.placement.fairness.kept import owner_of
 from gpushare.placement.fairness.order import Party, Rank, parties_of, rank
 from gpushare.placement.fairness.patience import Patience
 from gpushare.placement.ledger import Ledger
@@ -92,7 +93,8 @@ class Round:
         book = self.ledger.lines
         for key, pods in book.lines():
             if key.stage in (Stage.REFUSED, Stage.GATED) and not pods[0].gang:
-                yield ([pod] for pod in pods if not self.passed_over(pod))
+                for line in self._split(pods) if self.patience.kept.owners else [pods]:
+                    yield ([pod] for pod in line if not self.passed_over(pod))
         for gang in book.gangs:
             parties = list(parties_of(self.ledger, gang))
             # Further members must not start before the gang has.
@@ -100,12 +102,23 @@ class Round:
                 parties = parties[:1]
             yield (party for party in parties if not any(map(self.passed_over, party)))
 
+    def _split(self, pods: Sequence[PodFacts]) -> Iterable[Sequence[PodFacts]]:
+        """Pods for which room is kept may fit where their likes do not."""
+        lines: dict[Hashable, list[PodFacts]] = {}
+        for pod in pods:
+            lines.setdefault(self._kept_for(pod), []).append(pod)
+        return lines.values()
+
+    def _kept_for(self, pod: PodFacts) -> Hashable:
+        owners = self.patience.kept.owners
+        return owner_of(pod) if owners and owner_of(pod) in owners else None
+
     def _try(self, party: Party) -> list[Assignment] | None:
         ledger = self.ledger
         special = self._is_special(party)
         if special and (held := self._held(party)):
             return held
-        shape = tuple(_shape(pod) for pod in party)
+        shape = self._kept_for(party[0]), *(_shape(pod) for pod in party)
         if self._hopeless and not special and (shape in self._hopeless or self._too_large(party)):
             return None
         caps = caps_on(ledger, party[0])

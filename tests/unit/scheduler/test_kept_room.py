@@ -1,0 +1,156 @@
+"""The room of a pod that a reboot failed waits for its replacement, and not for long."""
+
+import time
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from gpushare.model import names
+from gpushare.placement.explain.pending import why_unplaced
+from gpushare.placement.fairness import kept
+from gpushare.placement.fairness.kept import KEPT_SECONDS
+from gpushare.placement.fairness.reasons import KEPT
+from tests.cluster.many_nodes import node
+from tests.fakes.clock import virtual_time
+from tests.fakes.teams import Teams, typed
+
+LOST = f"cannot allocate unhealthy devices {names.GPU_MEMORY_BLOCKS}"
+
+
+@pytest.fixture(autouse=True)
+def grants_in_virtual_time(monkeypatch):
+    clock = SimpleNamespace(now=lambda zone: datetime.fromtimestamp(time.time(), zone))
+    monkeypatch.setattr("gpushare.scheduler.reservations.datetime", clock)
+
+
+def replica(name, size=16, owner="web", kind="ReplicaSet", **spec):
+    reference = {"kind": kind, "name": owner, "uid": owner, "controller": True}
+    labels = {"batch.kubernetes.io/controller-uid": owner} if kind == "Job" else {}
+    return typed(name, size, metadata={"ownerReferences": [reference], "labels": labels}, **spec)
+
+
+def set_agent(teams, up, name="n"):
+    blocks = teams.nodes[name]["status"]["allocatable"][names.GPU_MEMORY_BLOCKS] if up else "0"
+    status = {"allocatable": {names.GPU_MEMORY_BLOCKS: blocks}}
+    teams.api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
+
+
+async def reboot(teams, *pods, why=LOST):
+    set_agent(teams, up=False)
+    now = f"{datetime.fromtimestamp(time.time(), UTC):%Y-%m-%dT%H:%M:%SZ}"
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": now}
+    status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": why}
+    for name in pods:
+        teams.api.patch(
+            f"{teams.path(name)}/status", {"status": status | {"conditions": [unready]}}
+        )
+    await teams.wait(5)
+
+
+async def service_and_queued_job(kind="ReplicaSet"):
+    teams = await Teams.running(node("n", 16))
+    await teams.submit("nlp", replica("web-1", kind=kind), typed("job", 16))
+    return teams
+
+
+@pytest.mark.parametrize(("kind", "failover"), [("ReplicaSet", True), ("Job", False)])
+@virtual_time
+async def test_a_replacement_gets_the_room_before_an_older_pod_of_its_own_line(kind, failover):
+    teams = await service_and_queued_job(kind)
+    await reboot(teams, "web-1")
+    await teams.submit("nlp", replica("web-2", kind=kind), settle=KEPT_SECONDS + 30)
+    if failover:
+        await teams.fail_over()
+    set_agent(teams, up=True)
+    await teams.wait(15)
+    assert teams.placed() == {"web-2"}
+
+    # One replacement settles it.
+    await teams.end("web-2")
+    assert teams.placed() == {"job"}
+
+
+@virtual_time
+async def test_it_is_kept_for_a_late_replacement_of_a_deleted_pod_and_others_are_told_why():
+    teams = await service_and_queued_job("StatefulSet")
+    path = teams.path("web-1")
+    await reboot(teams, "web-1")
+    teams.api.delete(path, gracePeriodSeconds=0)
+    set_agent(teams, up=True)
+    await teams.wait(KEPT_SECONDS - 20)
+    assert teams.placed() == set()
+    reason = why_unplaced(teams.replica.server.ledger, teams.api.get(teams.path("job")))
+    assert (reason.cause, reason.message) == ("order", KEPT.message)
+    await teams.submit("nlp", replica("web-1", kind="StatefulSet"))
+    assert teams.placed() == {"web-1"}
+
+
+@virtual_time
+async def test_room_that_no_replacement_takes_goes_to_the_queue():
+    teams = await service_and_queued_job()
+    await reboot(teams, "web-1")
+    set_agent(teams, up=True)
+    await teams.wait(KEPT_SECONDS + 10)
+    assert teams.placed() == {"job"}
+
+
+@virtual_time
+async def test_the_quota_is_kept_too_but_not_for_ever_if_the_node_stays_away(monkeypatch):
+    monkeypatch.setattr(kept, "LONGEST_SECONDS", 2 * KEPT_SECONDS)
+    teams = await Teams.running(node("n", 16), node("other", 16))
+    await teams.quota("nlp", gpuMemory="16Gi")
+    home = {"nodeSelector": {"kubernetes.io/hostname": "n"}}
+    await teams.submit("nlp", replica("web-1", **home))
+    await teams.submit("nlp", typed("job", 16))
+    await reboot(teams, "web-1")
+    await teams.wait(KEPT_SECONDS + 30)
+    assert teams.placed() == set()
+    await teams.wait(60)
+    assert teams.placed() == {"job"}
+
+
+@virtual_time
+async def test_each_controller_finds_its_own_room_in_whatever_order_they_come():
+    teams = await Teams.running(node("n", 16, 16))
+    sizes = {"a": 4, "b": 12, "c": 8, "d": 8}
+    for owner, size in sizes.items():
+        await teams.submit("nlp", replica(f"{owner}-1", size, owner))
+    await teams.submit("nlp", typed("job", 4))
+    await reboot(teams, *(f"{owner}-1" for owner in sizes))
+    await teams.submit("nlp", *(replica(f"{o}-2", sizes[o], o) for o in "acbd"))
+    set_agent(teams, up=True)
+    await teams.wait(20)
+    assert teams.placed() == {f"{owner}-2" for owner in sizes}
+
+
+@virtual_time
+async def test_room_that_two_pods_lost_in_turn_goes_back_to_the_first():
+    teams = await Teams.running(node("n", 16))
+    await teams.submit("nlp", replica("web-1"))
+    await teams.submit("nlp", replica("batch-1", owner="batch", kind="Job"))
+    # The first is not known to be refused until the second has been placed.
+    path = teams.path("web-1")
+    teams.api.patch(f"{path}/status", {"status": {"phase": "Failed"}})
+    await teams.wait(3)
+    await reboot(teams, "batch-1")
+    refused = {"reason": "UnexpectedAdmissionError", "message": LOST}
+    teams.api.patch(f"{path}/status", {"status": refused})
+    await teams.submit("nlp", replica("batch-2", owner="batch", kind="Job"), replica("web-2"))
+    set_agent(teams, up=True)
+    await teams.wait(15)
+    assert teams.placed() == {"web-2"}
+
+
+@pytest.mark.parametrize("case", ["no controller", "its own fault", "priority", "guarantee"])
+@virtual_time
+async def test_no_room_is_kept_in_vain_or_from_a_pod_that_could_evict_the_replacement(case):
+    teams = await Teams.running(node("n", 16))
+    await teams.submit("web", typed("web-1", 16) if case == "no controller" else replica("web-1"))
+    await reboot(teams, "web-1", why="overbooked" if case == "its own fault" else LOST)
+    if case == "guarantee":
+        await teams.quota("nlp", guaranteed={"gpuMemory": "16Gi"})
+    await teams.submit("nlp", typed("job", 16, priority=int(case == "priority")))
+    set_agent(teams, up=True)
+    await teams.wait(10)
+    assert teams.placed() == {"job"}
