@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpushare.inspect import control_checks as control
+from gpushare.inspect import handover_checks as handovers
 from gpushare.inspect import node_checks as nodes
 from gpushare.inspect import trap_checks as traps
 from gpushare.inspect.diagnosis import Diagnoses, Diagnosis, warning
@@ -33,6 +34,8 @@ _CHECKS = (
     _Check("devices", nodes.devices, "daemon_sets nodes"),
     _Check("driver-limits", nodes.driver_limits, "daemon_sets nodes"),
     _Check("compute", nodes.compute, "daemon_sets nodes"),
+    _Check("handover", handovers.handover, "nodes dra_api"),
+    _Check("tickets", handovers.tickets, "resource_slices"),
     _Check("grants", nodes.grants, "ledger", "all are readable, and no GPU is overbooked"),
     _Check("quotas", control.quotas, "ledger resource_quotas", "all quotas and pools are valid"),
     _Check("resource-quotas", traps.resource_quotas, "ledger resource_quotas"),

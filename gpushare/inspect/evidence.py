@@ -25,6 +25,7 @@ CONFINED = {
     "capabilities": {"drop": ["ALL"]},
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+_DRA = "/apis/resource.k8s.io/v1"
 _OUR_REFUSAL = re.compile(r"""webhook "[^"]*gpushare\.io"|ValidatingAdmissionPolicy 'gpushare""")
 
 
@@ -54,6 +55,9 @@ class Evidence:
     limit_ranges: Sequence[Json] = ()
     volcano_queues: Sequence[Json] = ()
     volcano_configs: Sequence[Json] = ()
+    # The API server's description of the API for dynamic resource allocation.
+    dra_api: Json | None = None
+    resource_slices: Sequence[Json] = ()
     # Why fields could not be read, by their names. Checks that need them are not made.
     unread: Mapping[str, str] = field(default_factory=dict)
 
@@ -80,7 +84,11 @@ async def gather_evidence(api: Client, namespace: str) -> Evidence:
         "resource_quotas": api.list("/api/v1/resourcequotas"),
         "limit_ranges": api.list(LIMIT_RANGES),
         "volcano_queues": _if_served(api.list(QUEUES)),
+        "dra_api": find(api, _DRA),
     }
+    if installation.device_handover == "dra":
+        ours = api.list(f"{_DRA}/resourceslices", fieldSelector=f"spec.driver={names.DOMAIN}")
+        reads["resource_slices"] = _if_served(ours)
     if name := installation.runtime_class_name:
         reads["runtime_class"] = find(api, f"/apis/node.k8s.io/v1/runtimeclasses/{name}")
     if installation.volcano:

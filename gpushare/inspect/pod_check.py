@@ -77,7 +77,8 @@ _FIXES = {
     ),
     "libcuda.so.1": (
         "the toolkit added no driver: check the chart's runtimeClassName. If the toolkit ignores "
-        "the variable, set its accept-nvidia-visible-devices-as-volume-mounts to true"
+        "the variable, set its accept-nvidia-visible-devices-as-volume-mounts to true, and do "
+        "not use the deviceHandover runtime, which has only the variable"
     ),
     "ImagePull": "give the namespace a Secret that the chart's admission.imagePullSecrets names",
     "failed with CUDA error": "check the card and its driver: run gpushare verify on the node",
