@@ -8,6 +8,8 @@ from gpushare.agent.devices.rdma import NIC_VARIABLE, UsableNic
 from gpushare.agent.settings import AgentSettings
 from gpushare.model.errors import GpushareError
 from gpushare.model.grant import ContainerGrant
+from gpushare.model.installation import Handover
+from gpushare.model.objects import ContainerSpec
 
 _VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 # NVIDIA's toolkit can read each mount of /dev/null below this folder as a request for a card.
@@ -42,6 +44,16 @@ def toolkit_cdi_kind(settings: AgentSettings, own_environment: Mapping[str, str]
     mode = settings.toolkit_mode
     if mode == "cdi" or (mode == "auto" and own_environment.get(_VISIBLE_DEVICES) == "void"):
         return settings.cdi_kind or _AUTOMATIC_KIND
+    return None
+
+
+def admitted_for(container: ContainerSpec) -> Handover | None:
+    """Of one that has blocks. Its variable cannot change, though the chart's handover may have."""
+    for entry in container.get("env") or ():
+        if entry["name"] == _VISIBLE_DEVICES:
+            if "valueFrom" in entry:
+                return "envvar"
+            return "volume-mounts" if entry.get("value") == _MOUNTS_FOLDER else "cdi"
     return None
 
 

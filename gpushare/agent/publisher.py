@@ -25,7 +25,7 @@ _PAUSE_AFTER_ERROR = 1.0
 _LEAVING_SECONDS = 5.0
 
 
-def node_patch(node: Node, inventory: Inventory, counted: Inventory) -> Json:
+def node_patch(node: Node, inventory: Inventory, counted: Inventory, granted_mib: int = 0) -> Json:
     """Empty when the node is right. A kubelet may zero the resource, and anyone may edit it."""
     patch: Json = {}
     stored = inventory.to_json()
@@ -33,11 +33,14 @@ def node_patch(node: Node, inventory: Inventory, counted: Inventory) -> Json:
         patch["metadata"] = {"annotations": {names.INVENTORY: stored}}
     if labels := label_changes(node, inventory):
         patch.setdefault("metadata", {})["labels"] = labels
-    mib = sum(gpu.memory_mib for gpu in counted.gpus)
+    # A starting kubelet fails the pods that exceed the amount, even 0, but none if it is absent.
+    offered = sum(gpu.memory_mib for gpu in counted.gpus)
+    mib = max(offered, granted_mib) if offered else None
     status = node.get("status") or {}
     listed = {"capacity": status.get("capacity"), "allocatable": status.get("allocatable")}
     for amounts, present in listed.items():
-        if parse_quantity((present or {}).get(names.GPU_MEMORY, 0)) != mib * MIB:
+        amount = (present or {}).get(names.GPU_MEMORY)
+        if (None if amount is None else parse_quantity(amount) / MIB) != mib:
             size = format_size(mib) if mib else None
             patch.setdefault("status", {})[amounts] = {names.GPU_MEMORY: size}
     return patch
@@ -62,7 +65,9 @@ class Publisher:
             self.mirror.changed.clear()
             node = await self._node()
             inventory = replace(self._state.inventory, paused=paused())
-            patch = node_patch(node, inventory, self._state.counted)
+            tenants = self._state.tenants.by_uid.values()
+            granted_mib = sum(mib for one in tenants for mib in one.grant.gpu_use().values())
+            patch = node_patch(node, inventory, self._state.counted, granted_mib)
             if inventory != told:
                 # A silent watch may still show this very state, from before the last write.
                 annotations = {names.INVENTORY: inventory.to_json()}

@@ -97,4 +97,6 @@ class Allocator:
             return nic_edits(part, state.rdma.usable, self._settings)
         minors = {r.card.gpu.uuid: r.card.minor for r in state.survey.readings}
         cdi_kind = state.inventory.cdi_kind
-        return gpu_edits(part, minors, cdi_kind, self._settings, chosen.read_only_paths)
+        handover = chosen.handover or self._settings.device_handover
+        settings = self._settings.model_copy(update={"device_handover": handover})
+        return gpu_edits(part, minors, cdi_kind, settings, chosen.read_only_paths)

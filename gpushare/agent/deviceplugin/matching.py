@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpushare.agent.container_edits import AllocationError
+from gpushare.agent.container_edits import AllocationError, admitted_for
 from gpushare.agent.devices.readings import describe
 from gpushare.model import names
-from gpushare.model.grant import ContainerGrant
+from gpushare.model.grant import ContainerGrant, Grant
+from gpushare.model.installation import Handover
 from gpushare.model.inventory import ONLY_NO_NEW_PODS, Inventory
 from gpushare.model.objects import Pod, PodSpec
 from gpushare.model.pod import PodFacts, containers_in_order, read_only_mounts, read_pod
@@ -38,6 +39,8 @@ class NextContainer:
     started: bool
     # Where it mounts read-only volumes.
     read_only_paths: tuple[str, ...] = ()
+    # The one that it was admitted for, where its spec shows that.
+    handover: Handover | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +67,7 @@ def match(resource: str, count: int, listed: Iterable[Listed], pods: Iterable[Po
         for entry in own:
             first = next((name for name in asks if (name, resource) not in entry.served), None)
             if first and asks[first] == count:
-                paths = _read_only_paths(pod["spec"], first)
-                candidates.append(NextContainer(facts, first, started, paths))
+                candidates.append(_next_container(facts, pod["spec"], first, started))
                 break
         if any(r in _HANDLES for entry in own for _, r in entry.served) or (
             facts.grant and not any(_asks(pod["spec"], r) for r in _HANDLES)
@@ -85,7 +87,7 @@ def recheck(
     part = pod.grant.container(candidate.container)
     if part is None or not (part.nics if resource == names.RDMA_GBPS else part.gpus):
         raise AllocationError(f'the grant gives container "{candidate.container}" no {resource}')
-    booked: Counter[str] = Counter()
+    others = []
     for other in admitted:
         if other.uid == pod.uid:
             continue
@@ -94,7 +96,16 @@ def recheck(
                 f"the node counts as full, as what pod {other.namespace}/{other.name} holds "
                 f"is unknown: {other.problem or 'it has no grant'}"
             )
-        booked.update(other.grant.gpu_use() | other.grant.nic_use())
+        others.append(other.grant)
+    check_room(pod.grant, others, inventory)
+    return part
+
+
+def check_room(grant: Grant, others: Iterable[Grant], inventory: Inventory) -> None:
+    """Raises unless its devices are there and well, and hold it beside the others."""
+    booked: Counter[str] = Counter()
+    for other in others:
+        booked.update(other.gpu_use() | other.nic_use())
     devices = {
         **{g.uuid: (describe(g), g.memory_mib, g.unavailable, format_size) for g in inventory.gpus},
         **{
@@ -102,7 +113,7 @@ def recheck(
             for n in inventory.nics
         },
     }
-    for key, amount in (pod.grant.gpu_use() | pod.grant.nic_use()).items():
+    for key, amount in (grant.gpu_use() | grant.nic_use()).items():
         if key not in devices:
             raise AllocationError(f"the grant names {key}, which this node does not offer")
         device, size, unavailable, show = devices[key]
@@ -116,12 +127,12 @@ def recheck(
             raise AllocationError(
                 f"{device} would be overbooked: {used} of {whole} in use, this pod needs {need}"
             )
-    return part
 
 
-def _read_only_paths(spec: PodSpec, name: str) -> tuple[str, ...]:
+def _next_container(pod: PodFacts, spec: PodSpec, name: str, started: bool) -> NextContainer:
     container = next(c for _, c in containers_in_order(spec) if c["name"] == name)
-    return tuple(mount["mountPath"] for mount, _ in read_only_mounts(spec, container))
+    paths = tuple(mount["mountPath"] for mount, _ in read_only_mounts(spec, container))
+    return NextContainer(pod, name, started, paths, admitted_for(container))
 
 
 def _asks(spec: PodSpec, resource: str) -> dict[str, int]:

@@ -157,8 +157,11 @@ def test_the_node_is_patched_only_where_it_differs():
         "allocatable": {names.GPU_MEMORY: "1Gi"}
     }
     assert node_patch(node, Inventory(), Inventory())["status"] == {
-        "capacity": {names.GPU_MEMORY: None}
+        "capacity": {names.GPU_MEMORY: None},
+        "allocatable": {names.GPU_MEMORY: None},
     }
+    shrunk = node_patch(node, inventory, inventory, granted_mib=2048)
+    assert shrunk["status"]["allocatable"] == {names.GPU_MEMORY: "2Gi"}
 
 
 def test_an_xid_is_remembered_across_a_restart_while_the_card_cannot_be_read():
