@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from datetime import datetime
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from gpushare.kube.client import ApiError, Client, pod_path
 from gpushare.kube.watch import follow
@@ -30,7 +30,7 @@ def lacked_plugin(pod: Pod) -> bool:
 def failed_at(pod: Pod) -> float:
     """A refusal has no time of its own, but the kubelet's write of it has."""
     metadata, status = pod["metadata"], pod.get("status") or {}
-    writes = metadata.get("managedFields") or ()
+    writes: Any = metadata.get("managedFields") or ()
     times = [
         metadata["creationTimestamp"],
         *(write.get("time") for write in writes if write.get("manager") == "kubelet"),
@@ -39,7 +39,7 @@ def failed_at(pod: Pod) -> float:
     return datetime.fromisoformat(max(filter(None, times))).timestamp()
 
 
-class _Refused:
+class _FailedPods:
     def __init__(self, note: Callable[[PodFacts, float], None]) -> None:
         self._note = note
 
@@ -56,7 +56,7 @@ class _Refused:
 
 async def follow_refused(api: Client, note: Callable[[PodFacts, float], None]) -> NoReturn:
     """Tells of each pod that was failed for want of the agent, and when, also before the start."""
-    await follow(api, "/api/v1/pods", _Refused(note), fieldSelector="status.phase=Failed")
+    await follow(api, "/api/v1/pods", _FailedPods(note), fieldSelector="status.phase=Failed")
 
 
 class Rejections:

@@ -98,9 +98,9 @@ class KeptRoom:
             if pod.node and (lost := losses.get(owner_of(pod))) and pod.uid not in used:
                 earlier = (loss for loss in lost if _replaces(grant, loss))
                 # The one whose cards it took, if any.
-                if loss := max(earlier, key=lambda one: _overlap(grant, one), default=None):
-                    loss.settled_by = pod.uid
-                    lost.remove(loss)
+                if replaced := max(earlier, key=lambda one: _overlap(grant, one), default=None):
+                    replaced.settled_by = pod.uid
+                    lost.remove(replaced)
 
     def _is_due(self, loss: _Loss, now: float) -> bool:
         state = self._ledger.nodes.get(loss.room.node)
