@@ -10,7 +10,11 @@ from gpushare.admission.pods import annotations_of, branch, user_containers
 from gpushare.admission.resources import write_resources
 from gpushare.admission.responses import patched
 from gpushare.admission.settings import AdmissionSettings
-from gpushare.admission.workloads import templates_of, warn_of_misplaced_annotations
+from gpushare.admission.workloads import (
+    is_volcano_gang,
+    templates_of,
+    warn_of_misplaced_annotations,
+)
 from gpushare.model import names
 from gpushare.model.objects import Pod
 from gpushare.placement.ledger import Ledger
@@ -33,7 +37,7 @@ def mutate_job(request: Json, settings: AdmissionSettings, ledger: Ledger) -> Js
             continue
         pod = copy_of(template)
         pod["spec"]["schedulerName"] = pod["spec"].get("schedulerName") or scheduler
-        mutation = mutate(pod, settings, capacity)
+        mutation = mutate(pod, settings, capacity, gang=is_volcano_gang(job))
         findings.include(mutation.findings, path)
         if mutation.request:
             _take_over(template, mutation.pod)

@@ -62,8 +62,13 @@ def copy_of(resource: T) -> T:
     return copy
 
 
-def mutate(original: Pod, settings: AdmissionSettings, capacity: Capacity | None) -> Mutation:
-    """Takes a pod or a pod template. ``capacity`` is None where there is no cluster."""
+def mutate(
+    original: Pod, settings: AdmissionSettings, capacity: Capacity | None, *, gang: bool = False
+) -> Mutation:
+    """Takes a pod or a pod template. ``capacity`` is None where there is no cluster.
+
+    ``gang`` is for a template whose workload makes its pods a gang of Volcano's.
+    """
     findings = Findings()
     pod = copy_of(original)
     if not pod["spec"].get("containers"):
@@ -73,7 +78,7 @@ def mutate(original: Pod, settings: AdmissionSettings, capacity: Capacity | None
     # 1. Read what was typed, for gpushare or for another tool.
     refuse_misdirected_keys(pod, findings)
     bare_gpu = capacity.bare_gpu if capacity else settings.namespace_default
-    gang = bool(capacity and capacity.is_gang(annotations_of(pod).get(names.VOLCANO_GROUP)))
+    gang |= bool(capacity and capacity.is_gang(annotations_of(pod).get(names.VOLCANO_GROUP)))
     sources = translate(pod, Scope(settings.translate, bare_gpu, settings.compute, gang), findings)
     warn_of_defaults(pod, findings)
     request = read_request(pod, settings.context_overhead_mib, findings, volcano_gang=gang)

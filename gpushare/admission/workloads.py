@@ -46,6 +46,17 @@ def templates_of(resource: Json) -> list[tuple[str, Any]]:
     return [] if path is None else list(_follow(resource, "", path.split(".") if path else []))
 
 
+def is_volcano_gang(resource: Json) -> bool:
+    """Without ``minAvailable``, Volcano sums those of the tasks, or else their replicas."""
+    spec = resource.get("spec")
+    if group_and_kind(resource) != ("batch.volcano.sh", "Job") or not isinstance(spec, dict):
+        return False
+    tasks = (task for _, task in _follow(spec, "", ["tasks[]"]) if isinstance(task, dict))
+    each = [task.get("minAvailable", task.get("replicas")) for task in tasks]
+    counts = [spec["minAvailable"]] if spec.get("minAvailable") else each
+    return sum(count for count in counts if isinstance(count, int)) > 1
+
+
 def warn_of_misplaced_annotations(resource: Json, findings: Findings) -> None:
     """Controllers copy only a template's annotations to its pods."""
     path = template_path(resource)

@@ -23,6 +23,7 @@ from gpushare.admission.shapes import METADATA, POD, check_shape
 from gpushare.admission.traps.namespace_rules import limit_range_traps, resource_quota_traps
 from gpushare.admission.workloads import (
     group_and_kind,
+    is_volcano_gang,
     kind_meant,
     template_path,
     templates_of,
@@ -130,7 +131,7 @@ def _check_namespace_rule(resource: Json, settings: AdmissionSettings, findings:
 def _check_workload(resource: Json, settings: AdmissionSettings, checked: Checked) -> None:
     findings = checked.findings
     for path, template in templates_of(resource):
-        _check_template(template, path, settings, checked)
+        _check_template(template, path, settings, checked, gang=is_volcano_gang(resource))
     for path, holder, mapping in mappings(resource):
         if holder not in _HOLD_OUR_KEYS:
             for key in filter(gives_amount, mapping):
@@ -186,11 +187,13 @@ def _check_template(
     settings: AdmissionSettings,
     checked: Checked,
     locate: Callable[[Finding], Finding] = lambda finding: finding,
+    *,
+    gang: bool = False,
 ) -> None:
     findings = Findings()
     check_shape(template, POD, "", findings)
     if not findings.faults:
-        mutation = mutate(template, settings, None)
+        mutation = mutate(template, settings, None, gang=gang)
         findings = mutation.findings
         checked.requests += mutation.request.containers if mutation.request else ()
         if not findings.faults and settings.namespace_default is None:

@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from gpushare.admission.check.objects import check_document
+from gpushare.admission.jobs import mutate_job
+from gpushare.admission.settings import AdmissionSettings
 from gpushare.cli.main import main
 from gpushare.model.cards.compute import ComputeRequest
 from gpushare.model.names import NODE_COMPUTE, VOLCANO_GROUP
@@ -134,6 +137,38 @@ def test_other_tools_shares_are_kept_where_they_can_be(limits, annotations, expe
     assert [warning in text for text in about] == ([True] if warning else [])
     assert not any("cores" in name for name in outcome.limits())
     assert computes(sent(outcome.object)) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("spec", "task", "gang"),
+    [
+        ({}, {"replicas": 2}, True),
+        ({}, {"replicas": 1}, False),
+        ({"minAvailable": 1}, {"replicas": 4}, False),
+        ({}, {"replicas": 4, "minAvailable": 1}, False),
+        ({}, {"replicas": "two"}, False),
+    ],
+)
+def test_a_volcano_job_is_known_for_a_gang_before_it_has_pods(spec, task, gang):
+    def job(template):
+        tasks = [task | {"template": template}]
+        return {
+            "apiVersion": "batch.volcano.sh/v1alpha1",
+            "kind": "Job",
+            "spec": spec | {"tasks": tasks},
+        }
+
+    settings = AdmissionSettings(volcano=True, compute=True, translate=True)
+    ours = job(pod(ask(gpu_memory="4Gi", compute="30%")))
+    theirs = job(pod({}, container(limits=VOLCANO | {"volcano.sh/vgpu-cores": "50"})))
+    refused, kept = (
+        mutate_job({"object": one, "namespace": "team"}, settings, DIVIDED)
+        for one in (ours, theirs)
+    )
+    assert (refused["allowed"], kept["allowed"]) == (not gang, True)
+    assert any("in a gang" in text for text in kept.get("warnings", ())) == gang
+    (checked,) = check_document(ours, "here", settings)
+    assert bool(checked.findings.faults) == gang
 
 
 def test_hamis_forced_limit_is_a_cap_too():
