@@ -7,6 +7,7 @@ from gpushare.model.errors import GpushareError, InvalidValueError
 from gpushare.model.sizes import MIB
 
 LIBRARY_NAME = "libgpushare.so"
+COMPUTE_LIBRARY_NAME = "libgpushare-compute.so"
 EXEC_LIBRARY_NAME = "libgpushare-exec.so"
 LIMITS_NAME = "limits"
 EVERY_GPU = "*"

@@ -56,8 +56,7 @@ static unsigned pid_in(int fd, unsigned slot)
     return locked && lock.l_start > first ? (unsigned)(lock.l_start - first) : 0;
 }
 
-/* Touching a hole in a full tmpfs raises SIGBUS, so pages are claimed before they are used. */
-static bool back_with_memory(int fd, off_t offset, off_t length)
+bool gs_back_with_memory(int fd, off_t offset, off_t length)
 {
     int result;
     do
@@ -79,8 +78,7 @@ static void make_folder_of(const char *path)
         chmod(folder, 0711);
 }
 
-/* The file appears complete and open to every user, or not at all. Returns an errno. */
-static int create(const char *path)
+int gs_create_shared(const char *path, const void *header, size_t header_size, off_t size)
 {
     char draft[PATH_MAX];
     if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
@@ -89,10 +87,8 @@ static int create(const char *path)
     int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         return errno;
-    struct gs_account_header header = {.version = GS_ACCOUNT_VERSION};
-    memcpy(header.magic, GS_ACCOUNT_MAGIC, sizeof header.magic);
-    bool made = fchmod(fd, 0666) == 0 && ftruncate(fd, sizeof(struct gs_account_file)) == 0 &&
-                write(fd, &header, sizeof header) == (ssize_t)sizeof header &&
+    bool made = fchmod(fd, 0666) == 0 && ftruncate(fd, size) == 0 &&
+                write(fd, header, header_size) == (ssize_t)header_size &&
                 (link(draft, path) == 0 || errno == EEXIST);
     int error = made ? 0 : errno;
     unlink(draft);
@@ -131,7 +127,7 @@ static const char *take_slot(struct gs_account *account, struct gs_account_file 
                 return strerror(errno);
             continue;
         }
-        if (!back_with_memory(fd, offset_of_slot(slot), sizeof(struct gs_slot)))
+        if (!gs_back_with_memory(fd, offset_of_slot(slot), sizeof(struct gs_slot)))
             return strerror(errno);
         /* Cleared first, or the last owner's memory would for a moment pass as ours. */
         clear_slot(file, slot);
@@ -180,7 +176,9 @@ static const char *join_once(struct gs_account *account)
 {
     int fd = open_existing(account->path);
     if (fd < 0 && errno == ENOENT) {
-        int error = create(account->path);
+        struct gs_account_header header = {.version = GS_ACCOUNT_VERSION};
+        memcpy(header.magic, GS_ACCOUNT_MAGIC, sizeof header.magic);
+        int error = gs_create_shared(account->path, &header, sizeof header, sizeof *account->file);
         if (error)
             return strerror(error);
         fd = open_existing(account->path);

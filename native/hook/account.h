@@ -12,6 +12,12 @@ struct gs_account {
     ino_t inode;
 };
 
+/* The file appears complete and open to every user, or not at all. Returns an errno. */
+int gs_create_shared(const char *path, const void *header, size_t header_size, off_t size);
+
+/* Touching a hole in a full tmpfs raises SIGBUS, so pages are claimed before they are used. */
+bool gs_back_with_memory(int fd, off_t offset, off_t length);
+
 /* Maps the file at `path`, which is made if need be, and takes a slot. The slot is this process's
  * until it dies or calls exec; children do not inherit it. Returns NULL, or what went wrong. */
 const char *gs_account_join(struct gs_account *account, const char *path);

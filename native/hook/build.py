@@ -1,4 +1,4 @@
-"""Builds libgpushare.so, and libgpushare-exec.so beside it, for glibc 2.17 and later.
+"""Builds libgpushare.so, with -compute.so and -exec.so beside it, for glibc 2.17 and later.
 
 Needs only the Python packages ziglang, nvidia-cuda-runtime and nvidia-nvml-dev.
 """
@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 SOURCES = sorted(Path(__file__).parent.glob("*.c"))
+COMPUTE_SOURCES = SOURCES + sorted(Path(__file__).parent.glob("compute/*.c"))
 EXEC_SOURCES = [Path(__file__).parent / "exec/keep_preload.c"]
 # The first version of dlsym on each processor.
 FIRST_GLIBC = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17"}
@@ -59,6 +60,7 @@ def build(
             *["-std=c11", "-D_GNU_SOURCE", "-shared", "-fPIC", "-fvisibility=hidden"],
             *["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Werror"],
             *(["-mcx16"] if arch == "x86_64" else []),
+            *(["-DGS_COMPUTE"] if sources == COMPUTE_SOURCES else []),
             *nvidia_includes(),
             *["-Wl,-Bsymbolic", "-Wl,-z,nodelete", f"-Wl,--version-script={versions}"],
             *map(str, sources),
@@ -78,6 +80,7 @@ def main() -> None:
         sys.exit(f"the hook supports {' and '.join(FIRST_GLIBC)}, not {args.arch}")
     try:
         build(args.output, args.arch)
+        build(args.output.with_name("libgpushare-compute.so"), args.arch, sources=COMPUTE_SOURCES)
         build(args.output.with_name("libgpushare-exec.so"), args.arch, sources=EXEC_SOURCES)
     except subprocess.CalledProcessError:
         sys.exit("the hook did not compile")

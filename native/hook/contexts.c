@@ -3,6 +3,7 @@
  * Only those from cuCtxCreate are recorded. Any other is the GPU's primary context, or a green
  * context, which lives inside the primary one. */
 #include "allocations.h"
+#include "compute.h"
 #include "overhead.h"
 #include "reserves.h"
 #include "unseen.h"
@@ -50,6 +51,7 @@ static void release_memory_of(struct gs_gpu *gpu, CUcontext context)
 {
     struct ended ended = {gpu, context};
     count_ending();
+    gs_context_ended(gpu, context);
     gs_lock();
     gs_file_newest();
     gs_table_remove_if(&gs.pointers, release_if_ended, &ended);
@@ -88,10 +90,12 @@ static CUresult end_create(CUresult result, struct gs_gpu *gpu, CUcontext *conte
         DRIVER(cuCtxDestroy_v2)(*context);
         result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
         gs_count_context(gpu);
-    else
+        gs_context_began(gpu, *context, false);
+    } else {
         gs_release(gpu, gpu->overhead);
+    }
     return unlock_contexts(gpu, result);
 }
 
@@ -187,7 +191,8 @@ static CUresult begin_retain(CUdevice device, struct gs_gpu **gpu)
     return result == CUDA_SUCCESS ? result : unlock_contexts(*gpu, result);
 }
 
-static CUresult end_retain(CUresult result, struct gs_gpu *gpu)
+/* `primary` is NULL for a green context. */
+static CUresult end_retain(CUresult result, struct gs_gpu *gpu, const CUcontext *primary)
 {
     if (!gpu->has_primary && result == CUDA_SUCCESS) {
         gpu->has_primary = true;
@@ -195,6 +200,8 @@ static CUresult end_retain(CUresult result, struct gs_gpu *gpu)
     } else if (!gpu->has_primary) {
         gs_release(gpu, gpu->overhead);
     }
+    if (result == CUDA_SUCCESS && primary)
+        gs_context_began(gpu, *primary, true);
     return unlock_contexts(gpu, result);
 }
 
@@ -204,7 +211,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
         return DRIVER(cuDevicePrimaryCtxRetain)(context, device);
     struct gs_gpu *gpu;
     GS_TRY(begin_retain(device, &gpu));
-    return end_retain(DRIVER(cuDevicePrimaryCtxRetain)(context, device), gpu);
+    return end_retain(DRIVER(cuDevicePrimaryCtxRetain)(context, device), gpu, context);
 }
 
 /* The driver counts the references, so it is asked whether that was the last. */
@@ -242,7 +249,7 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
         return DRIVER(cuGreenCtxCreate)(green, resources, device, flags);
     struct gs_gpu *gpu;
     GS_TRY(begin_retain(device, &gpu));
-    GS_TRY(end_retain(DRIVER(cuGreenCtxCreate)(green, resources, device, flags), gpu));
+    GS_TRY(end_retain(DRIVER(cuGreenCtxCreate)(green, resources, device, flags), gpu, NULL));
     gs_put(&gs.green_contexts, (struct gs_record){(uintptr_t)*green, (uint64_t)device, gpu, NULL});
     return CUDA_SUCCESS;
 }

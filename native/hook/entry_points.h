@@ -2,6 +2,13 @@
  * one more, name it here and define it. */
 #pragma once
 
+#ifdef GS_COMPUTE
+#include "compute/entry_points.h"
+#else
+#define GS_COMPUTE_HOOKED(X)
+#define GS_COMPUTE_CALLED(X) X(cuEventRecord) /* which the second build replaces */
+#endif
+
 #define GS_HOOKED_CUDA(X) \
     X(cuGetProcAddress) X(cuGetProcAddress_v2) \
     /* queries.c */ \
@@ -39,7 +46,8 @@
     X(cuGraphInstantiate) X(cuGraphInstantiate_v2) X(cuGraphInstantiateWithFlags) \
     X(cuGraphInstantiateWithParams) X(cuGraphInstantiateWithParams_ptsz) \
     X(cuGraphExecUpdate) X(cuGraphExecUpdate_v2) X(cuGraphExecDestroy) \
-    X(cuGraphUpload) X(cuGraphUpload_ptsz) X(cuGraphLaunch) X(cuGraphLaunch_ptsz)
+    X(cuGraphUpload) X(cuGraphUpload_ptsz) X(cuGraphLaunch) X(cuGraphLaunch_ptsz) \
+    GS_COMPUTE_HOOKED(X)
 
 #define GS_CALLED_CUDA(X) \
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) \
@@ -47,10 +55,11 @@
     X(cuArrayGetMemoryRequirements) X(cuMipmappedArrayGetMemoryRequirements) \
     X(cuStreamGetCtx) X(cuStreamQuery) X(cuStreamIsCapturing) \
     X(cuThreadExchangeStreamCaptureMode) X(cuMemPoolGetAttribute) X(cuDeviceGetGraphMemAttribute) \
-    X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuEventDestroy_v2) X(cuStreamWaitEvent) \
+    X(cuEventCreate) X(cuEventQuery) X(cuEventDestroy_v2) X(cuStreamWaitEvent) \
     X(cuPointerGetAttribute) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphMemAllocNodeGetParams) \
-    X(cuGraphMemFreeNodeGetParams) X(cuGraphChildGraphNodeGetGraph)
+    X(cuGraphMemFreeNodeGetParams) X(cuGraphChildGraphNodeGetGraph) \
+    GS_COMPUTE_CALLED(X)
 
 #define GS_HOOKED_NVML(X) \
     X(nvmlDeviceGetMemoryInfo) X(nvmlDeviceGetMemoryInfo_v2) \

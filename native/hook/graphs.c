@@ -3,6 +3,7 @@
  * launched only if what that took fits. Other graphs are launched untouched. */
 #include <stdlib.h>
 
+#include "compute.h"
 #include "graph_needs.h"
 #include "reserves.h"
 
@@ -111,12 +112,13 @@ static CUresult launch(__typeof__(&cuGraphLaunch) call, CUgraphExec executable, 
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
-    return launch(DRIVER(cuGraphLaunch), executable, stream);
+    return GS_IN_TURN(stream, true, launch(DRIVER(cuGraphLaunch), executable, stream));
 }
 
 CUresult cuGraphLaunch_ptsz(CUgraphExec executable, CUstream stream)
 {
-    return launch(DRIVER(cuGraphLaunch_ptsz), executable, gs_per_thread(stream));
+    stream = gs_per_thread(stream);
+    return GS_IN_TURN(stream, true, launch(DRIVER(cuGraphLaunch_ptsz), executable, stream));
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable)

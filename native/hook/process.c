@@ -5,9 +5,6 @@
 
 struct gs_process gs;
 
-/* What pthread_atfork calls in glibc. Weak, so that musl can load the library. */
-int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
-
 /* A child forked in the middle of a join would keep its parent's slot alive. */
 static void before_fork(void)
 {

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "compute.h"
 #include "unseen.h"
 
 struct gs_reserve *gs_reserve_of(struct gs_gpu *gpu, CUdevice device, CUmemoryPool pool)
@@ -186,16 +187,18 @@ static CUresult then_settle(CUresult result)
     return result;
 }
 
-#define SETTLE_AFTER(name, parameters, ...) \
+#define SETTLE_AFTER(name, parameters, call) \
     CUresult name parameters \
     { \
-        return then_settle(DRIVER(name)(__VA_ARGS__)); \
+        __typeof__(&name) drivers = DRIVER(name); \
+        return then_settle(call); \
     }
 
-SETTLE_AFTER(cuStreamSynchronize, (CUstream stream), stream)
-SETTLE_AFTER(cuStreamSynchronize_ptsz, (CUstream stream), stream)
-SETTLE_AFTER(cuEventSynchronize, (CUevent event), event)
-SETTLE_AFTER(cuCtxSynchronize, (void), )
-SETTLE_AFTER(cuCtxSynchronize_v2, (CUcontext context), context)
-SETTLE_AFTER(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), pool, keep)
-SETTLE_AFTER(cuDeviceGraphMemTrim, (CUdevice device), device)
+SETTLE_AFTER(cuStreamSynchronize, (CUstream stream), GS_AFTER_MARKING(stream, drivers(stream)))
+SETTLE_AFTER(cuStreamSynchronize_ptsz, (CUstream stream),
+             GS_AFTER_MARKING(gs_per_thread(stream), drivers(stream)))
+SETTLE_AFTER(cuEventSynchronize, (CUevent event), drivers(event))
+SETTLE_AFTER(cuCtxSynchronize, (void), GS_WHILE_BUSY(drivers()))
+SETTLE_AFTER(cuCtxSynchronize_v2, (CUcontext context), GS_WHILE_BUSY(drivers(context)))
+SETTLE_AFTER(cuMemPoolTrimTo, (CUmemoryPool pool, size_t keep), drivers(pool, keep))
+SETTLE_AFTER(cuDeviceGraphMemTrim, (CUdevice device), drivers(device))

@@ -8,8 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define HOOK_FOLDER "/opt/gpushare/hook"
-#define LIMITS_FILE HOOK_FOLDER "/limits"
+#define LIMITS_FILE GS_HOOK_FOLDER "/limits"
 #define ACCOUNT_FILE "/opt/gpushare/account/account"
 #define RUN_LIMITS "GPUSHARE_RUN_LIMITS"
 #define RUN_ACCOUNT "GPUSHARE_RUN_ACCOUNT"
@@ -86,7 +85,7 @@ bool gs_load_settings(struct gs_settings *settings, char problem[GS_PROBLEM_LENG
 {
     /* No variable can stand in for a pod's file, even when that is missing. */
     struct stat folder;
-    if (lstat(HOOK_FOLDER, &folder) == 0 || errno != ENOENT)
+    if (lstat(GS_HOOK_FOLDER, &folder) == 0 || errno != ENOENT)
         return load_from_pod(settings, problem);
     const char *text = secure_getenv(RUN_LIMITS);
     if (text)

@@ -3,6 +3,7 @@
 
 #include "limits_file.h"
 
+#define GS_HOOK_FOLDER "/opt/gpushare/hook"
 #define GS_PROBLEM_LENGTH 384
 
 struct gs_settings {

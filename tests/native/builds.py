@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpushare.hook.files import library_path
+from gpushare.hook.files import COMPUTE_LIBRARY_NAME, library_path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(__file__).with_name("programs")
@@ -69,10 +69,22 @@ class Builds:
             BUILD["build"](output, compiler=[tool("clang", "clang"), "-g", *SANITIZERS[kind]])
         return output
 
-    def puppet(self, kind: str = "release") -> Path:
+    @functools.cache  # noqa: B019
+    def compute_hook(self, kind: str = "release") -> Path:
+        if kind == "release":
+            return library_path(COMPUTE_LIBRARY_NAME)
+        output, sources = self.folder / kind / COMPUTE_LIBRARY_NAME, BUILD["COMPUTE_SOURCES"]
+        if kind == "aarch64":
+            BUILD["build"](output, "aarch64", sources=sources)
+        else:
+            compiler = [tool("clang", "clang"), "-g", *SANITIZERS[kind]]
+            BUILD["build"](output, compiler=compiler, sources=sources)
+        return output
+
+    def puppet(self, kind: str = "release", source: str = "puppet") -> Path:
         compiler = ("gcc",) if kind == "release" else (tool("clang", "clang"),)
         flags = ["-rdynamic", "-pthread", "-ldl", *SANITIZERS[kind]]
-        return self.program("puppet", *flags, name=f"{kind}/puppet", compiler=compiler)
+        return self.program(source, *flags, name=f"{kind}/{source}", compiler=compiler)
 
     def free_driver(self, folder: str = "free", compiler=("gcc",)) -> Path:
         return self.program(

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.native.builds import SANITIZERS, Builds, tool
+from tests.native.builds import Builds
 from tests.native.puppet import OUT, Puppet
 
 MS = 1_000_000
@@ -17,9 +17,7 @@ NOT_READY = 600
 
 
 def launcher(builds: Builds, kind: str = "release"):
-    compiler = ("gcc",) if kind == "release" else (tool("clang", "clang"),)
-    flags = ["-rdynamic", "-pthread", "-ldl", *SANITIZERS[kind]]
-    return builds.program("launcher", *flags, name=f"{kind}/launcher", compiler=compiler)
+    return builds.puppet(kind, "launcher")
 
 
 def seconds_of(call, *arguments) -> float:

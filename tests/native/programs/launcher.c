@@ -1,9 +1,11 @@
 /* The puppet, with calls that launch the simulated driver's kernels. */
 #include "puppet.c"
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <stdbool.h>
@@ -117,6 +119,66 @@ static void sleep_for(void *microseconds)
 long sleep_in_stream(CUstream stream, void *microseconds)
 {
     return CALL(cuLaunchHostFunc, stream, sleep_for, microseconds);
+}
+
+/* Of the hook and the driver, only the hook sleeps through nanosleep. Tests count its sleeps, and
+ * make them seem longer. The heartbeat follows the clock, so no slow machine can open the gate. */
+static struct {
+    unsigned long *heartbeat;
+    long skipped_ns, skip_ns, sleeps;
+} clock_of_test;
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int result = syscall(SYS_clock_gettime, clock, time);
+    if (clock != CLOCK_MONOTONIC)
+        return result;
+    long now = time->tv_sec * 1000000000 + time->tv_nsec +
+               __atomic_load_n(&clock_of_test.skipped_ns, __ATOMIC_RELAXED);
+    *time = (struct timespec){now / 1000000000, now % 1000000000};
+    unsigned long *heartbeat = __atomic_load_n(&clock_of_test.heartbeat, __ATOMIC_ACQUIRE);
+    if (heartbeat)
+        __atomic_store_n(heartbeat, now, __ATOMIC_RELAXED);
+    return result;
+}
+
+int nanosleep(const struct timespec *length, struct timespec *rest)
+{
+    __atomic_add_fetch(&clock_of_test.sleeps, 1, __ATOMIC_RELAXED);
+    long skip_ns = __atomic_load_n(&clock_of_test.skip_ns, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&clock_of_test.skipped_ns, skip_ns, __ATOMIC_RELAXED);
+    return syscall(SYS_nanosleep, length, rest);
+}
+
+long keep_heartbeat(const char *gate_path)
+{
+    int fd = open(gate_path, O_RDWR);
+    unsigned long *words = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    __atomic_store_n(&clock_of_test.heartbeat, &words[1], __ATOMIC_RELEASE);
+    return close(fd);
+}
+
+long stop_heartbeat(void)
+{
+    __atomic_store_n(&clock_of_test.heartbeat, NULL, __ATOMIC_RELEASE);
+    return 0;
+}
+
+long lengthen_sleeps(long nanoseconds)
+{
+    __atomic_store_n(&clock_of_test.skip_ns, nanoseconds, __ATOMIC_RELAXED);
+    return 0;
+}
+
+/* Since the last call. */
+long count_sleeps(void)
+{
+    return __atomic_exchange_n(&clock_of_test.sleeps, 0, __ATOMIC_RELAXED);
+}
+
+long touch_a_truncated_file(void)
+{
+    return *(volatile char *)mmap(NULL, 4096, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0);
 }
 
 /* From here on, any system call kills the process. It exits with 0 if all went well. */
