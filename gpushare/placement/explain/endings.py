@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from gpushare.model import names
 from gpushare.model.objects import Condition, ContainerStatus, Pod
 from gpushare.placement.ledger import Ledger
 
@@ -13,6 +14,12 @@ WORKER_INDEX = "batch.kubernetes.io/job-completion-index"
 STOP_NOW = 1
 
 _REFUSAL = "Pod was rejected: "
+_LOST = "cannot allocate unhealthy devices"
+_AWAY = "The agent was away, as after a reboot"
+_CURES = {
+    names.GPU_MEMORY_BLOCKS: f"{_AWAY}. With deviceHandover runtime or dra, GPU pods outlive that",
+    names.RDMA_GBPS: f"{_AWAY}. Only with deviceHandover dra do pods with RDMA outlive that",
+}
 # Those of both schedulers' preemption, of Volcano's, of the agent, and of idle reclaim.
 _EVICTION_EVENTS = ("Preempted", "Evict", "GPUMemoryEvicted", "GPUIdleEvicted")
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -113,7 +120,9 @@ def why_interrupted(pod: Pod, said: str | None = None, ledger: Ledger | None = N
 def why_failed(pod: Pod) -> str | None:
     status, end = pod.get("status") or {}, termination(pod)
     if was_refused(pod):
-        return f"node {pod['spec']['nodeName']} refused it: {status['message'][len(_REFUSAL) :]}"
+        said = status["message"][len(_REFUSAL) :]
+        cure = next((f". {cure}" for name, cure in _CURES.items() if f"{_LOST} {name}" in said), "")
+        return f"node {pod['spec']['nodeName']} refused it: {said}{cure}"
     if was_stopped(pod):
         return "it was stopped, as another worker had ended"
     if timed_out(pod):
