@@ -907,6 +907,27 @@ webhooks:
           (object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([])).exists(c,
             [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
               amounts.exists(k, k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && amounts[k] != '0')))
+  # Fails closed, and is called only when a size changes on a pod that has a grant.
+  - name: resizes.gpushare.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig:
+      service:
+        name: gpushare
+        namespace: gpushare
+        path: /mutate/resizes
+        port: 443
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: size-is-new
+        expression: |-
+          'gpushare.io/grant' in oldObject.?metadata.?annotations.orValue({}) &&
+          [object, oldObject].exists(pod, pod.?metadata.?annotations.orValue({}).exists(k,
+            k.matches('^([a-z0-9-]+[.])?gpushare[.]io/gpu-memory$') &&
+            object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]))
   # Kueue charges a Job for its template. These fail closed, or the Job would pass uncharged.
   - name: opted-kueue-jobs.gpushare.io
     admissionReviewVersions: [v1]
@@ -1282,10 +1303,25 @@ spec:
         ).filter(k, (k.matches('(?i)(^|[.])gpu[-_]?share([.]io)?/') && k != 'gpushare.io/retry') ||
           (k in ['scheduling.k8s.io/group-name', 'scheduling.volcano.sh/queue-name'] &&
             'gpushare.io/grant' in variables.before))
+    # The webhook resizes.gpushare.io has seen such a change, and has written the ask.
+    - name: asksToGrow
+      expression: |-
+        request.?subResource.orValue('') == '' && 'gpushare.io/grant' in variables.before &&
+        'gpushare.io/resize' in variables.after && variables.changed.exists(k, k.matches('^([a-z0-9-]+[.])?gpushare[.]io/gpu-memory$'))
+    - name: answersResize
+      expression: |-
+        request.userInfo.username == 'system:serviceaccount:gpushare:gpushare-scheduler' &&
+        'gpushare.io/resize' in variables.before && !('gpushare.io/resize' in variables.after)
+    - name: forbidden
+      expression: |-
+        variables.changed.filter(k,
+          k.matches('^([a-z0-9-]+[.])?gpushare[.]io/gpu-memory$') || k in ['gpushare.io/resize', 'gpushare.io/resize-refusal'] ?
+            !(variables.asksToGrow || variables.answersResize) :
+            !(variables.answersResize && (k == 'gpushare.io/grant' || k.startsWith('memory.grant.gpushare.io/'))))
   validations:
-    - expression: size(variables.changed) == 0
+    - expression: size(variables.forbidden) == 0
       messageExpression: >-
-        'metadata.annotations[' + variables.changed[0] +
+        'metadata.annotations[' + variables.forbidden[0] +
         ']: what a pod asks for and is granted cannot be changed: delete the pod and create it again'
       message: what a pod asks for and is granted cannot be changed
     - expression: |-

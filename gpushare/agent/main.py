@@ -22,6 +22,7 @@ from gpushare.agent.dra.plugin import DraPlugin
 from gpushare.agent.monitor import GPU_INTERVAL, Monitor
 from gpushare.agent.pods import Tee, unfinished_on
 from gpushare.agent.publisher import Publisher
+from gpushare.agent.resizes import follow_resizes
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import AgentState
 from gpushare.agent.usage.overuse import Overuse
@@ -127,6 +128,8 @@ class Agent:
             self._monitor.time.take_over()
             group.create_task(self._publisher.run(lambda: self._absence.reason))
             group.create_task(self._enforce())
+            pods = self._settings.mounts.kubelet / "pods"
+            group.create_task(follow_resizes(pods, self._state, self._actions.tell))
 
     async def _enforce(self) -> None:
         overuse = Overuse(self._settings.overuse)

@@ -111,6 +111,7 @@ class Monitor:
         stock = self._stock.update(found, held, time.monotonic())
         if stock.gpus:
             stock = replace(stock, cdi_kind=self._cdi_kind, driver_limits=self._driver_limits)
+            stock = replace(stock, resizes=True)
         if stock.nics:
             stock = replace(stock, memlock_mib=host_limits.memlock_mib())
         inventory, counted = withhold(stock, self._neighbours.withheld, held)

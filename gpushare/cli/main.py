@@ -19,6 +19,7 @@ COMMANDS = {
     "status": "show who holds each GPU and NIC, and what still fits",
     "top": "show how much of its grant each container uses",
     "explain": "say why a pod waits, and what would let it run",
+    "resize": "give a running container more GPU memory",
     "doctor": "check an install, and name the fix for each fault",
     "cordon": "take one GPU out of service",
     "uncordon": "put a cordoned GPU back in service",

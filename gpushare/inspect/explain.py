@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from gpushare.admission.affinity import outdated_affinity, remove_affinity
+from gpushare.admission.pods import annotations_of
 from gpushare.inspect.remedies import ROOM_CAUSES, remedies
 from gpushare.kube.client import ApiError, Client, pod_path
 from gpushare.kube.failures import with_gpu_refusal
 from gpushare.kube.survey import Survey, find, read_survey
 from gpushare.kube.volume_claims import being_made_for, claim_names
+from gpushare.model import names
 from gpushare.model.errors import GpushareError
 from gpushare.model.grant import Grant
 from gpushare.model.objects import Pod
@@ -95,7 +97,8 @@ def explain(survey: Survey, resource: Pod) -> Explanation:
         reason = why_unstarted(resource)
         if status.get("phase") == "Running" and reason.cause == "starting":
             holds = _describe_grant(pod.grant) if pod.grant else pod.problem or "nothing"
-            return replace(told, state="running", message=f"on {pod.node}, where it holds {holds}")
+            message = f"on {pod.node}, where it holds {holds}{_describe_resize(pod, resource)}"
+            return replace(told, state="running", message=message)
         remedy = f"See its events: kubectl -n {pod.namespace} describe pod {pod.name}"
         return replace(told, message=reason.message, cause=reason.cause, remedies=[remedy])
     if outdated := outdated_affinity(survey.ledger, pod):
@@ -133,6 +136,14 @@ def _describe(container: ContainerRequest) -> str:
     if container.rdma_gbps:
         parts.append(f"{format_bandwidth(container.rdma_gbps)} of RDMA")
     return " and ".join(parts)
+
+
+def _describe_resize(pod: PodFacts, resource: Pod) -> str:
+    grown = " since a resize" if pod.grant and pod.grant.resized else ""
+    if pod.resize:
+        return f"{grown}. A resize waits for the scheduler's answer"
+    refusal = annotations_of(resource).get(names.RESIZE_REFUSAL)
+    return f"{grown}. Its last resize was refused: {refusal}" if refusal else grown
 
 
 def _describe_grant(grant: Grant) -> str:

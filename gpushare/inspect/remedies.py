@@ -140,6 +140,8 @@ def _for_cause(dry_run: DryRun, reason: Reason) -> Iterator[str]:
         yield "Create the rest of its gang, or create it again with a smaller gpushare.io/gang-size"
     elif reason.cause in _FIXED:
         yield _FIXED[reason.cause]
+    elif reason.message.startswith("ResourceQuota "):
+        yield f"Have it raised: kubectl get resourcequotas -n {dry_run.pod.namespace}"
     elif reason.cause in ("quota", "queue"):
         yield from _raised_caps(dry_run, reason)
     elif reason.cause == "pool":

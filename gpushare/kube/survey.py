@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpushare.kube.ceilings import read_ceilings
 from gpushare.kube.client import ApiError, Client
 from gpushare.kube.feed import PODS
 from gpushare.kube.queues import read_queues
@@ -45,6 +46,7 @@ async def read_survey(api: Client) -> Survey:
             accelerators.add_node(resource)
 
     ledger = await read_ledger(api, settings, installation.namespace, count)
+    await read_ceilings(api, ledger)
     if installation.volcano:
         await read_queues(api, ledger)
     return Survey(installation, ledger, catalogue, accelerators)

@@ -95,6 +95,8 @@ def test_a_labelled_job_is_charged_in_gi_waits_and_runs_with_its_limit(cluster, 
 
     wait_for(lambda: namespace.create(job("first")), "Kueue's webhook", 45)
     check_runs("first")
+    raised = ["pod", "-l", "job-name=first", f"{names.GPU_MEMORY}=5Gi"]
+    assert "Kueue" in namespace.kubectl("annotate", "--overwrite", *raised, check=False).stderr
     (flavor,) = kueue_objects("clusterqueues")[0]["status"]["flavorsUsage"]
     charged = {r["name"]: parse_quantity(r["total"]) for r in flavor["resources"]}
     assert charged[names.GPU_MEMORY] == 4 << 30

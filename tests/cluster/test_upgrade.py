@@ -90,6 +90,11 @@ def test_pods_quotas_and_pools_of_the_last_release_outlive_an_upgrade(old_cluste
     seen = json.loads(team.exec(steady, [*TENANT, "--once"]).stdout)
     assert (seen["gpus"], seen["totalMiB"], seen["heldMiB"]) == (gpus_of(steady), 10240, 0)
 
+    refused = team.kubectl(
+        "annotate", "--overwrite", "pod/steady", "gpushare.io/gpu-memory=11Gi", check=False
+    )
+    assert "the pod's hook is from a release that reads its limit only once" in refused.stderr
+
     # It counts on its card and in its quota, and the pool still keeps others out.
     new = team.wait_running(team.create(pod("new", "10Gi", command=TENANT)))
     assert hook_image(new) == images.GPUSHARE

@@ -10,6 +10,11 @@
 {{ . }}.matches('(^|[.])gpushare[.]io/(gpu-memory|gpu-count|rdma-bandwidth)$')
 {{- end }}
 
+{{/* Whether a key is one that may be raised on a running pod. See model/resize/ask.py. */}}
+{{- define "gpushare.cel.isSize" -}}
+{{ . }}.matches('^([a-z0-9-]+[.])?gpushare[.]io/gpu-memory$')
+{{- end }}
+
 {{- define "gpushare.cel.annotations" -}}
 {{ . }}.?metadata.?annotations.orValue({})
 {{- end }}

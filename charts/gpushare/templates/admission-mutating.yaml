@@ -28,6 +28,20 @@ webhooks:
       - name: asks
         expression: |-
           {{- include "gpushare.cel.asks" (list . "object") | nindent 10 }}
+  # Fails closed, and is called only when a size changes on a pod that has a grant.
+  - name: resizes.gpushare.io
+    {{- include "gpushare.webhook" (list . "/mutate/resizes") | nindent 4 }}
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: size-is-new
+        expression: |-
+          'gpushare.io/grant' in {{ include "gpushare.cel.annotations" "oldObject" }} &&
+          [object, oldObject].exists(pod, {{ include "gpushare.cel.annotations" "pod" }}.exists(k,
+            {{ include "gpushare.cel.isSize" "k" }} &&
+            object.?metadata.?annotations[?k] != oldObject.?metadata.?annotations[?k]))
   # Kueue charges a Job for its template. These fail closed, or the Job would pass uncharged.
   {{- range $opted := list true false }}
   - name: {{ ternary "opted-" "" $opted }}kueue-jobs.gpushare.io

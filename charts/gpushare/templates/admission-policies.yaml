@@ -104,10 +104,25 @@ spec:
         ).filter(k, ({{ include "gpushare.cel.isOurs" "k" }} && k != 'gpushare.io/retry') ||
           (k in ['scheduling.k8s.io/group-name', 'scheduling.volcano.sh/queue-name'] &&
             'gpushare.io/grant' in variables.before))
+    # The webhook resizes.gpushare.io has seen such a change, and has written the ask.
+    - name: asksToGrow
+      expression: |-
+        request.?subResource.orValue('') == '' && 'gpushare.io/grant' in variables.before &&
+        'gpushare.io/resize' in variables.after && variables.changed.exists(k, {{ include "gpushare.cel.isSize" "k" }})
+    - name: answersResize
+      expression: |-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:gpushare-scheduler' &&
+        'gpushare.io/resize' in variables.before && !('gpushare.io/resize' in variables.after)
+    - name: forbidden
+      expression: |-
+        variables.changed.filter(k,
+          {{ include "gpushare.cel.isSize" "k" }} || k in ['gpushare.io/resize', 'gpushare.io/resize-refusal'] ?
+            !(variables.asksToGrow || variables.answersResize) :
+            !(variables.answersResize && (k == 'gpushare.io/grant' || k.startsWith('memory.grant.gpushare.io/'))))
   validations:
-    - expression: size(variables.changed) == 0
+    - expression: size(variables.forbidden) == 0
       messageExpression: >-
-        'metadata.annotations[' + variables.changed[0] +
+        'metadata.annotations[' + variables.forbidden[0] +
         ']: what a pod asks for and is granted cannot be changed: delete the pod and create it again'
       message: what a pod asks for and is granted cannot be changed
     - expression: |-

@@ -30,7 +30,8 @@ def growth_over_ceiling(ledger: Ledger, pod: PodFacts, grown: Grant) -> Refusal 
             promised = sum(_counted(ledger, p) for p in waiting if not ledger.reservation(p.uid))
             used = _granted(ledger, pod.namespace) + promised
             more = total - sum(pod.grant.gpu_use().values())
-            if refusal := _over(ceiling, used, more, "this resize"):
+            counted = "resizes and waiting pods" if promised else "resizes"
+            if refusal := _over(ceiling, used, more, "this resize", counted):
                 return refusal
         elif sizes[ceiling.over] > ceiling.mib:
             most, wanted = format_sizes(ceiling.mib, sizes[ceiling.over])
@@ -47,14 +48,14 @@ def newcomer_over_ceiling(ledger: Ledger, pod: PodFacts) -> Refusal | None:
         return _UNLISTED
     used = _granted(ledger, pod.namespace)
     quotas = (c for c in ledger.resizes.ceilings(pod.namespace) if c.over == "namespace")
-    return next(filter(None, (_over(c, used, need, "this pod") for c in quotas)), None)
+    return next(filter(None, (_over(c, used, need, "this pod", "resizes") for c in quotas)), None)
 
 
-def _over(ceiling: Ceiling, used: int, need: int, who: str) -> Refusal | None:
+def _over(ceiling: Ceiling, used: int, need: int, who: str, counted: str) -> Refusal | None:
     if ceiling.mib is None or not need or used + need <= ceiling.mib:
         return None
     taken, hard, needed = format_sizes(used, ceiling.mib, need)
-    figures = f"{taken} of {hard} in use with resizes counted, {who} needs {needed}"
+    figures = f"{taken} of {hard} in use with {counted} counted, {who} needs {needed}"
     return Refusal(Cause.QUOTA, f"{ceiling.owner}: {figures}")
 
 

@@ -1,9 +1,11 @@
 """Whether a running pod may grow, and to what grant. It books nothing."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from gpushare.model.cards.compute import WHOLE_CARD, default_percent
 from gpushare.model.grant import ContainerGrant, GpuGrant, Grant
 from gpushare.model.inventory import Gpu
 from gpushare.model.pod import Pending, PodFacts
@@ -43,7 +45,7 @@ def plan_growth(
         with patience.yielding([replace(pod, pending=Pending(created=now.timestamp()))]):
             if _refusal(ledger, pod, grown):
                 return Refusal(Cause.ORDER, "the room is set aside for a pod that has waited long")
-    return replace(grown, resized=now)
+            return replace(_with_compute(pod, grown, state), resized=now)
 
 
 def _pod_obstacle(pod: PodFacts) -> str | None:
@@ -130,3 +132,26 @@ def _card_refusal(state: NodeState, uuid: str, held_mib: int, wanted_mib: int) -
     free, more, most = format_sizes(card.free_mib, wanted_mib - held_mib, held_mib + card.free_mib)
     advice = f"the pod can have at most {most} there, and a resize cannot move it"
     return Refusal(Cause.MEMORY, f"{name} has {free} free, this resize needs {more}: {advice}")
+
+
+def _with_compute(pod: PodFacts, grown: Grant, state: NodeState) -> Grant:
+    """A default part of the card's time follows the memory, as far as time is unbooked."""
+    assert pod.grant and pod.request
+    named = {c.name for c in pod.request.containers if c.compute and c.compute.percent}
+    cards = {gpu.uuid: gpu for gpu in state.gpus}
+    taken: Counter[str] = Counter()
+    parts = []
+    for part in grown.containers:
+        compute = part.compute
+        default = part.controlled and part.name not in named and part not in pod.grant.containers
+        if not (compute and default) or compute.compute_class == "best-effort":
+            parts.append(part)
+            continue
+        (gpu,) = part.gpus
+        free = state.compute_on(cards[gpu.uuid]).free_percent - taken[gpu.uuid]
+        most = min(compute.percent + free, compute.limit_percent or WHOLE_CARD)
+        percent = default_percent(gpu.memory_mib, cards[gpu.uuid].memory_mib, most)
+        more = max(0, percent - compute.percent)
+        taken[gpu.uuid] += more
+        parts.append(replace(part, compute=replace(compute, percent=compute.percent + more)))
+    return replace(grown, containers=tuple(parts))
