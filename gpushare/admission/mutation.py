@@ -24,11 +24,11 @@ from gpushare.admission.pods import (
     injector_of,
     user_containers,
 )
-from gpushare.admission.rdma import warn_of_rdma
+from gpushare.admission.rdma import warn_of_rdma, warn_of_reboots
 from gpushare.admission.request.annotations import default_container, is_written_by_us, typed_keys
 from gpushare.admission.request.read import asks_for_zero, read_request, refuse_misdirected_keys
 from gpushare.admission.request.translate import Scope, blame_sources, translate
-from gpushare.admission.resources import resources_for, write_resources
+from gpushare.admission.resources import resources_for, warn_of_replaced_limits, write_resources
 from gpushare.admission.scheduling import steer
 from gpushare.admission.settings import AdmissionSettings
 from gpushare.admission.traps.cards import warn_if_over_quota, warn_of_choice
@@ -91,6 +91,7 @@ def mutate(
     asking = {c.name: c for c in request.containers} if request else {}
     for container in user_containers(pod):
         _count(container, asking.get(container.name), settings, capacity, findings)
+    warn_of_replaced_limits(original, pod, asking, findings)
     if request is None:
         if asks_for_zero(original):
             hide_gpus(pod, findings)
@@ -106,6 +107,7 @@ def mutate(
         set_driver_limit(container, settings.driver_limits and container.name in hooked, findings)
         _warn_if_privileged(container, findings)
     warn_of_rdma(pod, request, capacity, findings)
+    warn_of_reboots(pod, request, settings.device_handover, findings)
     for container in hooked.values():
         check_mounts_above_hook(pod, container, findings)
     if hooked:

@@ -52,6 +52,17 @@ def warn_of_rdma(pod: Pod, request: Request, capacity: Capacity | None, findings
                 )
 
 
+def warn_of_reboots(pod: Pod, request: Request, handover: str, findings: Findings) -> None:
+    """Where the pod's neighbours outlive one. A pod that runs once ends with the power anyway."""
+    asking = {c.name for c in request.containers if c.rdma_gbps}
+    if asking and handover == "runtime" and pod["spec"].get("restartPolicy") != "Never":
+        findings.warn(
+            next(container.path for container in user_containers(pod) if container.name in asking),
+            "with this cluster's deviceHandover, runtime, a node's reboot fails pods that have "
+            "RDMA: give it a controller that replaces it, or have the handover changed to dra",
+        )
+
+
 def _nodes_for(request: Request, capacity: Capacity) -> list[tuple[str | None, Inventory]]:
     """Those with enough NICs for it, each with the link layer that it would get there."""
     access = PoolAccess(capacity.ledger, capacity.namespace)

@@ -41,3 +41,25 @@ def test_with_runtime_a_volcano_queue_need_not_deserve_blocks():
     (trap,) = traps({"nvidia.com/gpu": "1"})
     assert f"lacks {GPU_MEMORY}," in str(trap)
     assert "block" not in str(trap)
+
+
+def test_with_runtime_a_lasting_pod_with_rdma_is_warned_that_a_reboot_fails_it():
+    asked = ask(gpu_memory="4Gi", rdma_bandwidth="100")
+
+    def warned(made, **settings):
+        return any("reboot" in warning for warning in review(made, **settings).warnings)
+
+    assert warned(pod(asked), **RUNTIME)
+    assert not warned(pod(asked, restartPolicy="Never"), **RUNTIME)
+    assert not warned(pod(asked))
+
+
+def test_with_no_blocks_to_tell_by_an_edited_limit_of_a_share_is_replaced_aloud():
+    exported = review(pod(ask(gpu_memory="50%")), **RUNTIME)
+    assert review(exported.object, **RUNTIME).warnings == []
+    size = exported.limits()[GPU_MEMORY]
+    for amounts in exported.container()["resources"].values():
+        amounts[GPU_MEMORY] = "2Gi"
+    again = review(exported.object, **RUNTIME)
+    assert again.limits() == {GPU_MEMORY: size}
+    assert ['"2Gi" is replaced' in warning for warning in again.warnings] == [True]
