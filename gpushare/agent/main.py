@@ -12,6 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from gpushare.agent import metrics
 from gpushare.agent.actions import Actions
+from gpushare.agent.compute.control import ComputeControl
 from gpushare.agent.deviceplugin import kubelet
 from gpushare.agent.deviceplugin.allocate import Allocator
 from gpushare.agent.deviceplugin.device_ids import handle_counts
@@ -61,6 +62,9 @@ class Agent:
         registered = partial(kubelet.plugin_resources, settings.mounts.kubelet)
         self._neighbours = Neighbours(self._publisher.mirror, registered)
         self._monitor = Monitor(self._state, settings, self._neighbours, self._offer)
+        self._compute = ComputeControl(
+            self._state, settings, self._publisher.mirror, self._monitor.time, self._actions.tell
+        )
         self._allocator = Allocator(api, self._state, settings)
         self._absence = KubeletAbsence(self._publisher.wake)
         self._registrations = {
@@ -120,6 +124,7 @@ class Agent:
         while self._state.tenants.held() is None:
             await asyncio.sleep(0.05)
         await self._neighbours.look(time.monotonic())
+        self._compute.inherit(stored)
         self._monitor.inherit(stored)
         self._synced = True
         async with stewardship(self._plugins), asyncio.TaskGroup() as group:
@@ -128,6 +133,7 @@ class Agent:
             self._monitor.time.take_over()
             group.create_task(self._publisher.run(lambda: self._absence.reason))
             group.create_task(self._enforce())
+            group.create_task(self._compute.run())
             pods = self._settings.mounts.kubelet / "pods"
             group.create_task(follow_resizes(pods, self._state, self._actions.tell))
 
@@ -192,6 +198,8 @@ class Agent:
             metrics.device_samples(state, traffic),
             metrics.container_samples(state, self._monitor.accounts.refusals()),
             metrics.meter_samples(state, "container_gpu_time", self._monitor.time.meters(now)),
+            metrics.meter_samples(state, "container_gpu_waiting", self._compute.waiting),
+            metrics.compute_samples(state, self._compute.conduct),
             metrics.idle_samples(state, self._monitor.time.idle_seconds(now)),
             metrics.agent_samples(self._registered(), calls, self._actions.evictions),
         )

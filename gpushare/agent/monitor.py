@@ -112,6 +112,10 @@ class Monitor:
         if stock.gpus:
             stock = replace(stock, cdi_kind=self._cdi_kind, driver_limits=self._driver_limits)
             stock = replace(stock, resizes=True)
+            gpus = (
+                replace(gpu, uncontrolled=state.uncontrolled.get(gpu.uuid)) for gpu in stock.gpus
+            )
+            stock = replace(stock, gpus=tuple(gpus), compute=state.compute)
         if stock.nics:
             stock = replace(stock, memlock_mib=host_limits.memlock_mib())
         inventory, counted = withhold(stock, self._neighbours.withheld, held)

@@ -9,7 +9,14 @@ import stat
 import tempfile
 from pathlib import Path
 
-from gpushare.hook.files import LIBRARY_NAME, LIMITS_NAME, format_limits, library_path
+from gpushare.hook.arbiter import EMPTY_GATE, GATE_NAME
+from gpushare.hook.files import (
+    COMPUTE_LIBRARY_NAME,
+    LIBRARY_NAME,
+    LIMITS_NAME,
+    format_limits,
+    library_path,
+)
 from gpushare.model import names
 from gpushare.model.errors import GpushareError, InvalidValueError
 from gpushare.model.grant import ContainerGrant, Grant
@@ -29,7 +36,7 @@ def inject(
     """Returns the containers that were served."""
     served = [container for container in grant.containers if container.hooked]
     limits = {container.name: _limits_of(container, context_overhead_mib) for container in served}
-    library = library_path().read_bytes()
+    divided = {container.name for container in served if container.compute}
     preload = f"{names.HOOK_DIR}/{LIBRARY_NAME}\n".encode()
     try:
         for name, text in limits.items():
@@ -37,7 +44,11 @@ def inject(
             _make_folder(folder.parent, 0o755)
             # The agent has no capabilities, and writes here. The container mounts it read-only.
             _make_folder(folder, 0o777)
-            _replace(folder / LIBRARY_NAME, library, 0o555)
+            library = library_path(COMPUTE_LIBRARY_NAME if name in divided else LIBRARY_NAME)
+            _replace(folder / LIBRARY_NAME, library.read_bytes(), 0o555)
+            # The arbiter may have it open, and writes it in place.
+            if name in divided and not (folder / GATE_NAME).exists():
+                _replace(folder / GATE_NAME, EMPTY_GATE, 0o666)
             _replace(folder / LIMITS_NAME, text.encode(), 0o444)
             _make_folder(account_volume / name, 0o777)
             if (other := other_preloads / name).exists():

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from gpushare.hook.files import COMPUTE_LIBRARY_NAME, library_path
 from gpushare.hook.inject import inject
+from gpushare.model.cards.compute import ComputeGrant
 from gpushare.model.errors import GpushareError
 from gpushare.model.grant import ContainerGrant, GpuGrant, Grant, NicGrant
 from tests.native.builds import ROOT, run
@@ -24,6 +26,19 @@ def volumes(tmp_path):
 
 def grant_of(*containers):
     return Grant(datetime.now(UTC), containers)
+
+
+def test_a_share_of_time_brings_the_second_build_and_a_gate_that_stays_the_same_file(volumes):
+    grant = grant_of(ContainerGrant("main", gpus=(GPU,), compute=ComputeGrant(percent=30)))
+    folder = volumes[0] / "containers/main"
+    inject(grant, 477, *volumes)
+    with (folder / "gate").open("r+b", buffering=0) as gate:
+        inject(grant, 477, *volumes)
+        gate.write(b"\1")
+    assert (folder / "gate").read_bytes() == b"\1" + bytes(4095)
+    assert (folder / "gate").stat().st_mode & 0o777 == 0o666
+    second_build = library_path(COMPUTE_LIBRARY_NAME).read_bytes()
+    assert (folder / "libgpushare.so").read_bytes() == second_build
 
 
 def test_only_containers_that_share_a_gpu_are_served(tmp_path, volumes):

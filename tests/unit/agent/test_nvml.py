@@ -21,6 +21,12 @@ machine = Machine(sys.argv[1])
 nvml = Nvml(machine.sysfs)
 """
 SCENES = {
+    "no samples mean no work, and a driver that gives none means unknown": """
+assert [r.time_samples.ratios for r in nvml.survey().readings] == [{}, {}]
+machine.fail_nvml_call("nvmlDeviceGetProcessUtilization", index=0)
+unknown, quiet = nvml.survey().readings
+assert (unknown.time_samples, unknown.fault) == (None, None) and quiet.time_samples.seconds > 0
+""",
     "xids reach only their card": """
 nvml.survey()
 machine.inject_xid(1, 48)
