@@ -3,6 +3,7 @@
 import copy
 import difflib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -21,7 +22,7 @@ from gpushare.model.pod import PodFacts, read_pod
 from gpushare.model.request import ContainerRequest
 from gpushare.model.sizes import format_bandwidth, format_size
 from gpushare.model.wording import counted
-from gpushare.placement.explain.endings import why_failed
+from gpushare.placement.explain.endings import evictor_says, in_plain_words, why_failed
 from gpushare.placement.explain.pending import why_unplaced, why_unstarted
 from gpushare.placement.explain.what_if import DryRun, Reason
 from gpushare.placement.fairness.reasons import ahead_of
@@ -50,6 +51,8 @@ async def read_explanation(api: Client, namespace: str, name: str) -> Explanatio
     survey = await read_survey(api)
     if resource := await find(api, pod_path(namespace, name)):
         return await explain_in_full(api, survey, resource)
+    if why := await why_evicted(api, survey, namespace, f"involvedObject.name={name}"):
+        raise GpushareError(f'pod "{name}" in namespace "{namespace}" is gone: {why}')
     known = [f"{pod.namespace}/{pod.name}" for pod in survey.ledger.pods.values() if pod.asks]
     guesses = [other for other in known if other.partition("/")[2].startswith(name)]
     guesses = guesses or difflib.get_close_matches(f"{namespace}/{name}", known[:5000], 1, 0.8)
@@ -58,8 +61,13 @@ async def read_explanation(api: Client, namespace: str, name: str) -> Explanatio
 
 
 async def explain_in_full(api: Client, survey: Survey, resource: Pod) -> Explanation:
-    """With what only its log and its claims can tell."""
-    told = explain(survey, resource)
+    """With what only its log, its events and its claims can tell."""
+    told, metadata = explain(survey, resource), resource["metadata"]
+    if metadata.get("deletionTimestamp"):
+        own = f"involvedObject.uid={metadata['uid']}"
+        if why := await why_evicted(api, survey, told.namespace, own):
+            stopping = f"{told.message}. It is stopping: " if told.state == "running" else ""
+            return replace(told, message=stopping + why)
     if told.state == "failed" or told.cause == "container":
         return replace(told, message=await with_gpu_refusal(api, resource, told.message))
     unplaced = told.state == "waiting" and not resource["spec"].get("nodeName")
@@ -72,6 +80,15 @@ async def explain_in_full(api: Client, survey: Survey, resource: Pod) -> Explana
             return replace(told, message=message, cause="volume", reasons=(), remedies=[remedy])
         return replace(told, message=f"{told.message}. Also, {message}")
     return told
+
+
+async def why_evicted(api: Client, survey: Survey, namespace: str, selector: str) -> str | None:
+    """While its events last, and as far as the user may read them."""
+    said = None
+    with suppress(ApiError):
+        path = f"/api/v1/namespaces/{namespace}/events"
+        said = evictor_says(await api.list(path, fieldSelector=selector))
+    return in_plain_words(said, survey.ledger) if said else None
 
 
 async def volume_being_made(api: Client, pod: Pod) -> tuple[str, str] | None:

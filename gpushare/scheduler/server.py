@@ -30,6 +30,7 @@ from gpushare.placement.ledger import Ledger
 from gpushare.scheduler.bodies import Handler, json_route
 from gpushare.scheduler.extender import Extender
 from gpushare.scheduler.gangs import GangKeeper
+from gpushare.scheduler.idle.keeper import IdleKeeper
 from gpushare.scheduler.jobs import JobSupervisor
 from gpushare.scheduler.leadership import Leadership
 from gpushare.scheduler.metrics import Metrics
@@ -139,6 +140,7 @@ class Server:
 
     def jobs(self) -> list[Coroutine[None, None, None]]:
         """All that runs beside the routes and the Lease."""
+        reclaimer = Reclaimer(self.ledger, self.turns, self.preemptor, self.waiting, self.waker)
         return [
             self.feed.run(self._api),
             follow_limit_ranges(self._api, self.ledger),
@@ -153,7 +155,10 @@ class Server:
             self.waker.run(),
             self.turns.run(),
             self.resizer.run(),
-            Reclaimer(self.ledger, self.turns, self.preemptor, self.waiting, self.waker).run(),
+            reclaimer.run(),
+            IdleKeeper(
+                self._api, self.ledger, self.turns, self.preemptor, reclaimer, self.waker
+            ).run(),
             GangKeeper(self._api, self.ledger, self.leadership, self.turns, self.preemptor).run(),
             JobSupervisor(self._api, self.ledger).run(),
             keep_quota_status(self._api, self.ledger, self.leadership),
