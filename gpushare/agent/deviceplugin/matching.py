@@ -6,11 +6,12 @@ already, and goes through its containers in order.
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpushare.agent.container_edits import AllocationError, admitted_for
 from gpushare.agent.devices.readings import describe
 from gpushare.model import names
+from gpushare.model.cards.compute import WHOLE_CARD
 from gpushare.model.grant import ContainerGrant, Grant
 from gpushare.model.installation import Handover
 from gpushare.model.inventory import ONLY_NO_NEW_PODS, Inventory
@@ -101,7 +102,7 @@ def recheck(
     return part
 
 
-def check_room(grant: Grant, others: Iterable[Grant], inventory: Inventory) -> None:
+def check_room(grant: Grant, others: Sequence[Grant], inventory: Inventory) -> None:
     """Raises unless its devices are there and well, and hold it beside the others."""
     booked: Counter[str] = Counter()
     for other in others:
@@ -127,6 +128,19 @@ def check_room(grant: Grant, others: Iterable[Grant], inventory: Inventory) -> N
             raise AllocationError(
                 f"{device} would be overbooked: {used} of {whole} in use, this pod needs {need}"
             )
+    for uuid, percent in _guarantees(grant).items():
+        promised = sum(_guarantees(other).get(uuid, 0) for other in others)
+        if promised + percent > WHOLE_CARD:
+            raise AllocationError(
+                f"{devices[uuid][0]} would be overbooked: {promised}% of its compute is "
+                f"guaranteed, this pod needs {percent}%"
+            )
+
+
+def _guarantees(grant: Grant) -> dict[str, int]:
+    """A default share is no promise, so no pod is failed for one."""
+    promised = tuple(c for c in grant.containers if c.compute and c.compute.guaranteed)
+    return replace(grant, containers=promised).compute_use() if promised else {}
 
 
 def _next_container(pod: PodFacts, spec: PodSpec, name: str, started: bool) -> NextContainer:
