@@ -9,6 +9,8 @@ Any doubt starts its clock afresh.
 from dataclasses import dataclass, replace
 
 from gpushare.agent.devices.readings import SAMPLES_KEPT_SECONDS, Reading
+from gpushare.agent.usage.attribution import NOISE_MIB
+from gpushare.model.sizes import MIB
 
 # Of one core. The timers of a sleeping interpreter and of CUDA's own threads stay below this.
 _ASLEEP_CPU_RATIO = 0.002
@@ -67,6 +69,11 @@ def advance_clock(clock: IdleClock | None, sighting: Sighting, now: float) -> Id
 def is_working(reading: Reading) -> bool:
     """True where the driver does not say."""
     return reading.utilization != 0 or not reading.time_samples or bool(reading.time_samples.ratios)
+
+
+def hides_holders(reading: Reading) -> bool:
+    """Some drivers list no processes, and then nobody can be seen to sleep."""
+    return not reading.process_bytes and (reading.used_bytes or 0) > NOISE_MIB * MIB
 
 
 class UnnamedWork:

@@ -20,6 +20,7 @@ from gpushare.agent.usage.idleness import (
     Sighting,
     UnnamedWork,
     advance_clock,
+    hides_holders,
     is_working,
 )
 from gpushare.agent.usage.processes import Processes
@@ -93,7 +94,8 @@ class TimeWatch:
             parts = time_by_container(samples, owners)
             ran.update(parts)
             unnamed = self._unnamed.on(reading)
-            if unnamed or not samples.ratios.keys() <= owners.keys():
+            hidden = hides_holders(reading) and is_working(reading)
+            if unnamed or hidden or not samples.ratios.keys() <= owners.keys():
                 suspect.add(uuid)
             for use in (use for use in present if use[2] == uuid and not unnamed):
                 times[use] = parts.get(use[:2], 0) * samples.seconds, samples.seconds

@@ -65,7 +65,8 @@ class IdleKeeper:
 
     async def _make_room(self, blocked: Party) -> None:
         began = time.monotonic()
-        if not (plan := self._plan(blocked, self._notices.evictable(began))):
+        idle = self._notices.evictable(began)
+        if not (plan := self._plan(blocked, idle) if idle else None):
             await asyncio.sleep((time.monotonic() - began) * PAUSE_FACTOR)
             return
         if gated := [at.pod for at in plan.room if at.pod.gated]:
@@ -93,7 +94,7 @@ class IdleKeeper:
         await self._preemptor.clear(plan, why, "GPUIdleEvicted")
 
     def _plan(self, blocked: Party, idle: Collection[str]) -> Clearance | None:
-        if not idle or not (party := self._reclaimer.still_blocked(blocked)):
+        if not (party := self._reclaimer.still_blocked(blocked)):
             return None
         with self._turns.patience.yielding(party):
             return self._preemptor.plan_clearance(party, self._reclaimer.reach, idle)

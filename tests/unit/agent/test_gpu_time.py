@@ -111,6 +111,11 @@ def test_a_neighbours_process_that_has_just_ended_is_still_its_own(node):
     assert node.run(1, {BUSY: 0.5})["quiet"] == 60
 
 
+def test_beside_work_nobody_is_idle_where_the_driver_lists_no_processes(node):
+    node.processes = {}
+    assert node.run(30, {BUSY: 1}, used=1000)["quiet"] == 0
+
+
 def test_unknown_is_never_idle(node):
     node.run(60)
     assert node.watch.idle_pods(node.now + 10) == {}
