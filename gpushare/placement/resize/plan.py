@@ -31,7 +31,7 @@ def plan_growth(
     if why := _pod_obstacle(pod) or next(filter(None, (_obstacle(pod, s) for s in sizes)), None):
         return Refusal(Cause.REQUEST, why)
     assert pod.node and pod.grant
-    # The ledger may know another version of the pod than the caller does.
+    # Without any growth that has been sent for it, which this ask would void.
     with ledger.trial(add=[(pod, pod.node, pod.grant)]):
         state = ledger.nodes.get(pod.node)
         if state is None:

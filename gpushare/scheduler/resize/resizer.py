@@ -40,7 +40,9 @@ class Resizer:
         """The webhook. It makes trials, so it must run on the main loop."""
 
         def judge(pod: PodFacts, ask: Resize) -> Refusal | None:
-            plan = self._plan(pod, ask) if self._feed.synced else None
+            # Anyone may call this port, so only the ledger's own pod goes into a trial.
+            known = self._ledger.pods.get(pod.uid) if self._feed.synced else None
+            plan = self._plan(known, ask) if known and known.node else None
             return plan if isinstance(plan, Refusal) else None
 
         return review_resize(request, judge)
