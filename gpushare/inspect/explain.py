@@ -152,6 +152,8 @@ def _describe(container: ContainerRequest) -> str:
         parts.append(share + counted(container.gpu_count, kind if share else f"whole {kind}"))
     if container.rdma_gbps:
         parts.append(f"{format_bandwidth(container.rdma_gbps)} of RDMA")
+    if container.compute:
+        parts.append(f"compute ({container.compute})")
     return " and ".join(parts)
 
 
@@ -166,4 +168,5 @@ def _describe_resize(pod: PodFacts, resource: Pod) -> str:
 def _describe_grant(grant: Grant) -> str:
     gpus = [f"{format_size(g.memory_mib)} of {g.model}" for c in grant.containers for g in c.gpus]
     nics = [f"{format_bandwidth(gbps)} of {name}" for name, gbps in grant.nic_use().items()]
-    return ", ".join(gpus + nics)
+    compute = [f"compute ({c.compute})" for c in grant.containers if c.compute]
+    return ", ".join(gpus + compute + nics)

@@ -59,7 +59,7 @@ def test_explain_names_what_would_fit_and_who_is_in_the_way():
 
 def test_explain_says_that_no_node_divides_it():
     answer = told(manifest(share(50)), node("a", 16))
-    assert answer.cause == "no-compute"
+    assert (answer.cause, answer.asks) == ("no-compute", "1Gi on 1 GPU and compute (50%)")
     assert "gpushare.io/compute=true" in answer.remedies[0]
 
 
