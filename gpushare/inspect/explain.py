@@ -10,6 +10,7 @@ from urllib.parse import quote
 from gpushare.admission.affinity import outdated_affinity, remove_affinity
 from gpushare.admission.pods import annotations_of
 from gpushare.inspect.remedies import ROOM_CAUSES, remedies
+from gpushare.inspect.tickets import ticket_holdup
 from gpushare.kube.client import ApiError, Client, pod_path
 from gpushare.kube.failures import with_gpu_refusal
 from gpushare.kube.survey import Survey, find, read_survey
@@ -70,6 +71,8 @@ async def explain_in_full(api: Client, survey: Survey, resource: Pod) -> Explana
             return replace(told, message=stopping + why)
     if told.state == "failed" or told.cause == "container":
         return replace(told, message=await with_gpu_refusal(api, resource, told.message))
+    if told.cause in ("scheduler", "starting") and (holdup := await ticket_holdup(api, resource)):
+        return replace(told, message=holdup, cause="ticket", reasons=())
     unplaced = told.state == "waiting" and not resource["spec"].get("nodeName")
     if unplaced and told.cause != "gate" and (volume := await volume_being_made(api, resource)):
         (claim, node), namespace = volume, told.namespace

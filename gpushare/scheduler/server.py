@@ -28,6 +28,7 @@ from gpushare.model import names
 from gpushare.placement.fairness.patience import Patience
 from gpushare.placement.ledger import Ledger
 from gpushare.scheduler.bodies import Handler, json_route
+from gpushare.scheduler.dra.support import ticket_jobs
 from gpushare.scheduler.extender import Extender
 from gpushare.scheduler.gangs import GangKeeper
 from gpushare.scheduler.idle.keeper import IdleKeeper
@@ -162,6 +163,7 @@ class Server:
             GangKeeper(self._api, self.ledger, self.leadership, self.turns, self.preemptor).run(),
             JobSupervisor(self._api, self.ledger).run(),
             keep_quota_status(self._api, self.ledger, self.leadership),
+            *ticket_jobs(self._api, self.ledger, self.leadership, self._settings),
             *([self.volcano.run()] if self.volcano else []),
         ]
 

@@ -18,7 +18,11 @@
 {{- end }}
 {{- $sets = append $sets (dict "name" "gpushare-agent-rdma" "nodes" . "gpus" false) }}
 {{- end }}
+{{- $tickets := include "gpushare.servesTickets" . }}
 {{- range $sets }}
+{{- if $tickets }}
+{{- $_ := set $settings "dra" (dict "daemonSet" .name "contextOverhead" (toString $.Values.contextOverhead)) }}
+{{- end }}
 {{- $driver := and .gpus (ne (clean $agent.driverRoot) "/") }}
 ---
 apiVersion: apps/v1
@@ -73,8 +77,13 @@ spec:
       affinity:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- if $tickets }}
+      # 30 days. After an uninstall, pods with DRA tickets can end only while the agent stays.
+      terminationGracePeriodSeconds: 2592000
+      {{- else }}
       # Long enough for an Allocate that is waiting for the API server.
       terminationGracePeriodSeconds: 75
+      {{- end }}
       containers:
         - name: agent
           image: {{ include "gpushare.image" $ }}
@@ -99,6 +108,7 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 180
+            terminationGracePeriodSeconds: 75
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -108,6 +118,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
+            terminationGracePeriodSeconds: 75
           resources:
             {{- toYaml $agent.resources | nindent 12 }}
           securityContext:
@@ -131,6 +142,10 @@ spec:
             - {name: pods, mountPath: /host/kubelet/pods, mountPropagation: HostToContainer}
             # Idle times outlast the agent here.
             - {name: run, mountPath: /host/run}
+            {{- if $tickets }}
+            - {name: plugins-registry, mountPath: /host/kubelet/plugins_registry}
+            - {name: cdi, mountPath: /host/cdi}
+            {{- end }}
             - {name: sysfs, mountPath: /host/sys, readOnly: true}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             {{- if $driver }}
@@ -147,6 +162,12 @@ spec:
         {{- end }}
         - name: run
           hostPath: {path: /run/gpushare, type: DirectoryOrCreate}
+        {{- if $tickets }}
+        - name: plugins-registry
+          hostPath: {path: {{ printf "%s/plugins_registry" $agent.kubeletRoot | clean | quote }}, type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        {{- end }}
         - name: sysfs
           hostPath: {path: {{ quote $agent.rdma.sysfsRoot }}, type: Directory}
         - name: dev

@@ -12,6 +12,7 @@ gpushare.yaml: |
     contextOverhead: {{ .Values.contextOverhead | quote }}
   queue:
     patienceSeconds: {{ dig "patienceSeconds" 300 (.Values.queue | default dict) | int64 }}
+  tickets: {{ ne (include "gpushare.servesTickets" .) "" }}
   certManager: {{ .Values.certManager.enabled }}
   certificateSeconds: {{ int .Values.scheduler.certificateSeconds }}
 kube-scheduler.yaml: |
