@@ -39,7 +39,7 @@ jobs:
       - run: gpushare submit --help
       - run: >-
           pytest tests/unit/cli/test_commands.py tests/unit/cli/test_user_commands.py
-          tests/unit/fleet/test_code.py
+          tests/unit/fleet/test_code.py tests/unit/dashboard/test_serving.py
 
   all:
     runs-on: ubuntu-24.04

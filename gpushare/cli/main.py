@@ -20,6 +20,7 @@ COMMANDS = {
     "top": "show how much of its grant each container uses",
     "explain": "say why a pod waits, and what would let it run",
     "resize": "give a running container more GPU memory",
+    "dashboard": "serve a live page of GPUs, teams and the queue",
     "doctor": "check an install, and name the fix for each fault",
     "cordon": "take one GPU out of service",
     "uncordon": "put a cordoned GPU back in service",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable
 
 from gpushare.kube.client import ApiError, Client, Json
 from gpushare.kube.limit_ranges import LIMIT_RANGES
-from gpushare.kube.watch import follow, list_into
+from gpushare.kube.watch import Follow, follow, list_into
 from gpushare.model.resize.ceilings import Ceiling, read_limit_range, read_resource_quota
 from gpushare.placement.ledger import Ledger
 
@@ -19,6 +19,11 @@ _READERS: dict[str, Callable[[Json], Iterable[Ceiling]]] = {
 def follow_ceilings(api: Client, ledger: Ledger) -> list[Coroutine[None, None, None]]:
     ledger.resizes.unlisted.update(_READERS)
     return [follow(api, path, _CeilingSink(ledger, path), True) for path in _READERS]
+
+
+async def follow_resource_quotas(api: Client, ledger: Ledger, follow: Follow) -> None:
+    """What ``read_ceilings`` reads, for a command that stays."""
+    await follow(api, _RESOURCE_QUOTAS, _CeilingSink(ledger, _RESOURCE_QUOTAS), True)
 
 
 async def read_ceilings(api: Client, ledger: Ledger) -> None:

@@ -7,10 +7,10 @@ metadata:
     {{- include "gpushare.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [nodes, namespaces, pods]
+    resources: [nodes, namespaces, pods, resourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [resourcequotas, limitranges]
+    resources: [limitranges]
     verbs: [get, list]
   # For `jobs -A`. Their templates show no more than their pods do.
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}

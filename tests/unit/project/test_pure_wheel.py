@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[3]
 # The pull-request workflow runs the same on the real systems.
 USER_TESTS = ["tests/unit/cli/test_commands.py", "tests/unit/cli/test_user_commands.py"]
-USER_TESTS += ["tests/unit/fleet/test_code.py"]
+USER_TESTS += ["tests/unit/fleet/test_code.py", "tests/unit/dashboard/test_serving.py"]
 SERVERS_ONLY = {"cryptography", "grpcio", "nvidia-ml-py", "protobuf", "urllib3", "uvloop"}
 TAKE_AWAY = """
 import os, signal, socket, sys
