@@ -18,6 +18,7 @@ from gpushare.model.job import JobRecord, JobRules
 from gpushare.model.pool import read_pool
 from gpushare.model.quota import read_quota
 from gpushare.model.request import ContainerRequest, Request
+from gpushare.model.resize.ask import NewSize, Resize
 from gpushare.model.resources import GPU_MEMORY, RDMA
 
 ROOT = Path(__file__).parents[3]
@@ -45,6 +46,15 @@ STORED = {
                 (NicGrant("mlx5_0", 100),),
             ),
         ),
+    ),
+    "grant-v1-resized.json": Grant(
+        datetime(2026, 12, 25, 3, 43, 48, 752597, UTC),
+        (ContainerGrant("main", "app", (GpuGrant("GPU-a", H100, 8192),)),),
+        resized=datetime(2026, 12, 26, 9, tzinfo=UTC),
+    ),
+    "resize-v1.json": Resize(
+        (NewSize("main", 8192), NewSize("side", gpu_percent=12.5)),
+        {"gpushare.io/gpu-memory": "4Gi", "side.gpushare.io/gpu-memory": ""},
     ),
     "inventory-v1.json": Inventory(
         (
