@@ -23,7 +23,7 @@ _BATCH_SECONDS = 0.05
 
 
 @dataclass(slots=True)
-class _Answer:
+class _SharedReason:
     # One of the pods that it is for, and when one was last shown.
     uid: str
     shown: float
@@ -36,7 +36,7 @@ class WaitReasons:
 
     def __init__(self, survey: Survey, notes: PodNotes, changes: Callable[[], int]) -> None:
         self._survey, self._notes, self._changes = survey, notes, changes
-        self._answers: dict[Hashable, _Answer] = {}
+        self._answers: dict[Hashable, _SharedReason] = {}
         self._refreshing = Pace(0.5)
 
     def of(self, uid: str) -> Explanation | None:
@@ -49,7 +49,7 @@ class WaitReasons:
             *(pod.pending.gates, pod.pending.node_rules, pod.pending.controller),
             *(pod.labels.get(names.POOLS_DIGEST), unschedulable_message(resource)),
         )
-        answer = self._answers.setdefault(kind, _Answer(uid, 0))
+        answer = self._answers.setdefault(kind, _SharedReason(uid, 0))
         answer.uid, answer.shown = uid, time.monotonic()
         return answer.told
 
@@ -65,7 +65,7 @@ class WaitReasons:
                     old = (a for a in self._answers.values() if a.changes != self._changes())
                     self._work_out(sorted(old, key=lambda answer: answer.changes))
 
-    def _work_out(self, answers: list[_Answer]) -> None:
+    def _work_out(self, answers: list[_SharedReason]) -> None:
         """At least the first. Nothing else runs meanwhile."""
         end = time.monotonic() + _BATCH_SECONDS
         for answer in answers:
