@@ -20,6 +20,7 @@ from gpushare.agent.deviceplugin.kubelet_restart import KubeletAbsence
 from gpushare.agent.deviceplugin.registration import Registration
 from gpushare.agent.devices import rdma
 from gpushare.agent.dra.plugin import DraPlugin
+from gpushare.agent.late_recheck import recheck_new_grants
 from gpushare.agent.monitor import GPU_INTERVAL, Monitor
 from gpushare.agent.pods import Tee, unfinished_on
 from gpushare.agent.publisher import Publisher
@@ -133,6 +134,8 @@ class Agent:
             self._monitor.time.take_over()
             group.create_task(self._publisher.run(lambda: self._absence.reason))
             group.create_task(self._enforce())
+            if self._settings.device_handover == "runtime":
+                group.create_task(recheck_new_grants(self._state, self._actions.tell))
             group.create_task(self._compute.run())
             pods = self._settings.mounts.kubelet / "pods"
             group.create_task(follow_resizes(pods, self._state, self._actions.tell))
