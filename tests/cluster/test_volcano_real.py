@@ -186,6 +186,19 @@ def test_a_gang_of_10_10_5_and_5gi_runs_with_its_limits(team):
     assert not overbooked(team.pods(), offered(team.api))
 
 
+def test_a_gang_gets_its_tickets_though_this_volcano_knows_no_claims(cluster, team):
+    with_volcano = {"volcano": {"enabled": True}}
+    cluster.upgrade(with_volcano | {"deviceHandover": "dra"})
+    try:
+        team.create(objects.job("pair", "default", ["5Gi"] * 2, command=THEN_IDLE))
+        for index in range(2):
+            log = team.wait_log(f"pair-t{index}-0", " got ", timeout=50)
+            assert log.splitlines()[-1] == "sees 5 got 4"
+        assert all(each["spec"]["resourceClaims"] for each in team.pods())
+    finally:
+        cluster.upgrade(with_volcano)
+
+
 @pytest.fixture
 def second_node(cluster):
     """It has no kubelet, so its pods are bound and never run."""

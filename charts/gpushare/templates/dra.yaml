@@ -34,6 +34,7 @@ rules:
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # To tell an upgrade from an uninstall.
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpushare-agent, gpushare-agent-rdma], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ quote .Release.Namespace }}], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

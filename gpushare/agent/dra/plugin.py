@@ -78,11 +78,17 @@ class DraPlugin:
 
     async def _is_installed(self) -> bool:
         """The right to read the DaemonSet goes when the chart no longer has the plugin."""
-        path = f"/apis/apps/v1/namespaces/{self._api.namespace}/daemonsets/{self._dra.daemon_set}"
+        namespace = f"namespaces/{self._api.namespace}"
+        # A namespace that is being deleted loses its pods first.
+        paths = (
+            f"/api/v1/{namespace}",
+            f"/apis/apps/v1/{namespace}/daemonsets/{self._dra.daemon_set}",
+        )
         try:
-            return "deletionTimestamp" not in (await self._api.get(path))["metadata"]
+            owners = [await self._api.get(path) for path in paths]
         except ApiError as error:
             return error.status not in (401, 403, 404)
+        return all("deletionTimestamp" not in owner["metadata"] for owner in owners)
 
     async def _keep_listening(self) -> NoReturn:
         folder = self._settings.mounts.kubelet / "plugins_registry"

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from gpushare.agent.container_edits import AllocationError, ContainerEdits, gpu_edits, nic_edits
-from gpushare.agent.deviceplugin.matching import NextContainer, recheck
+from gpushare.agent.deviceplugin.matching import check_room
 from gpushare.agent.dra.cdi_specs import CdiSpecs
 from gpushare.agent.dra.tickets import Ticket, TicketedPods, holder_of, read_ticket
 from gpushare.agent.pod_volumes import account_volume, hook_volume
@@ -20,7 +20,7 @@ from gpushare.model import names
 from gpushare.model.errors import GpushareError
 from gpushare.model.grant import ContainerGrant
 from gpushare.model.objects import ContainerSpec, Pod
-from gpushare.model.pod import PodFacts, read_only_mounts, read_pod
+from gpushare.model.pod import read_only_mounts, read_pod
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,11 @@ class Preparer:
         self._prepared = {uid: pod for uid, pod in self._prepared.items() if uid in left}
 
     def would_pass(self, pod: Tenant, prepared: Collection[str]) -> bool:
-        return self._obstacle(pod, prepared) is None
+        try:
+            self._recheck(pod, prepared)
+        except AllocationError:
+            return False
+        return True
 
     async def _deliver(self, ticket: Ticket, pod: Pod) -> ContainerEdits:
         container = holder_of(ticket, pod, self._state.name)
@@ -76,8 +80,7 @@ class Preparer:
         if tenant is None or part is None:
             why = read_pod(pod).problem or "it did not ask gpushare for anything"
             raise AllocationError(f'container "{container["name"]}" has no grant: {why}')
-        if obstacle := self._obstacle(tenant, self._specs.prepared_pods()):
-            raise AllocationError(obstacle)
+        self._recheck(tenant, self._specs.prepared_pods())
         edits = self._edits(part, pod, container)
         starting = pod["spec"].get("initContainers") or ()
         if part.hooked and all(c["name"] != names.INJECT_CONTAINER for c in starting):
@@ -90,22 +93,15 @@ class Preparer:
         self._prepared[tenant.uid] = tenant
         return edits
 
-    def _obstacle(self, pod: Tenant, prepared: Collection[str]) -> str | None:
+    def _recheck(self, pod: Tenant, prepared: Collection[str]) -> None:
         """A pod from another handover counts once it has a container."""
         others = [
-            PodFacts(uid, other.namespace, other.name, grant=other.grant)
+            other.grant
             for uid, other in (self._prepared | self._state.tenants.by_uid).items()
             if uid != pod.uid
             and (uid in prepared or (other.containers and uid not in self._ticketed.uids))
         ]
-        part = pod.grant.containers[0]
-        asking = NextContainer(PodFacts(pod.uid, "", "", grant=pod.grant), part.name, False)
-        resource = names.GPU_MEMORY_BLOCKS if part.gpus else names.RDMA_GBPS
-        try:
-            recheck(asking, resource, others, self._state.inventory)
-        except AllocationError as error:
-            return str(error)
-        return None
+        check_room(pod.grant, others, self._state.inventory)
 
     def _edits(self, part: ContainerGrant, pod: Pod, container: ContainerSpec) -> ContainerEdits:
         state, gpus, nics = self._state, ContainerEdits(), ContainerEdits()

@@ -200,6 +200,7 @@ def test_on_registering_it_wakes_held_pods_and_keeps_its_slices_published(node):
 @pytest.mark.parametrize("then", ["upgrade", "last pod ends", "new agent"])
 def test_with_tickets_in_use_an_agent_stays_unless_another_will_come(node, then):
     async def scene():
+        node.server.create("/api/v1/namespaces", {"metadata": {"name": node.api.namespace}})
         if then == "upgrade":
             node.server.create(DAEMON_SETS, {"metadata": {"name": "gpushare-agent"}})
         claim = node.bind("a", 4096)
