@@ -13,7 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpushare.hook.files import EVERY_GPU, format_limits
+from gpushare.hook.arbiter import ACTIVITY_NAME, EMPTY_GATE, GATE_NAME, Arbiter, TimeTenant
+from gpushare.hook.files import COMPUTE_LIBRARY_NAME, EVERY_GPU, format_limits
 from gpushare.hook.run import hooked_environment
 
 HERE = Path(__file__).resolve().parent
@@ -23,6 +24,7 @@ ROUNDS = 31
 STARTS = 2000
 PATTERNS = [("replace", 1), ("replace", 100_000), ("drain", 100_000)]
 TURNS = 15
+FREE_DRIVERS_GPU = "GPU-01010101-0101-0101-0101-010101010101"
 
 
 def compile_c(source: Path, output: Path, *flags: str) -> Path:
@@ -66,15 +68,39 @@ def compare(measure: Path, environments: list[dict[str, str]], pattern: str, liv
     return report(what, f"{ours:.1f} ns against {theirs:.1f} ns", ours / theirs, 1.1)
 
 
-def count_system_calls(measure: Path, environment: dict[str, str], folder: Path) -> bool:
+def time_launches(measure: Path, environment: dict[str, str], folder: Path) -> bool:
+    """Under the second build and a running arbiter, which watches a container that has a cap."""
+
+    def added(limit_percent: int | None) -> tuple[float, float]:
+        tenant = TimeTenant(
+            "only", (FREE_DRIVERS_GPU,), folder, ACTIVITY_NAME, GATE_NAME, 50, limit_percent
+        )
+        with Arbiter() as arbiter:
+            arbiter.set_tenants([tenant])
+            rounds = columns([measure, "launch", 3 * ROUNDS, 0], environment)
+        mutex, without, hooked = map(statistics.median, rounds)
+        return hooked - without, mutex
+
+    (alone, mutex), (watched, _) = added(None), added(99)
+    details = (
+        f"{alone:.1f} ns, or {watched:.0f} ns while watched, besides the driver's own calls; "
+        f"a mutex pair is {mutex:.1f} ns"
+    )
+    return report("mutex pairs added to a lone container's launch", details, alone / mutex, 2)
+
+
+def count_system_calls(
+    measure: Path, environment: dict[str, str], folder: Path, pattern: str, what: str
+) -> bool:
     def calls_in(rounds: int) -> int:
         trace = ["strace", "-o", folder / "trace", "-e", "trace=!clock_gettime"]
-        columns([*trace, measure, "replace", rounds, 1], environment)
+        columns([*trace, measure, pattern, rounds, 1], environment)
         return len((folder / "trace").read_text().splitlines())
 
+    calls_in(1)  # makes the shared files
     few, many = calls_in(1), calls_in(11)
-    details = f"{few} in a run of 100,000 pairs, {many} in one of 1,100,000"
-    return report("system calls in a million more pairs", details, many - few, 0)
+    details = f"{few} in a run of 100,000, {many} in one of 1,100,000"
+    return report(f"system calls in a million more {what}", details, many - few, 0)
 
 
 def time_starts(measure: Path, hook: Path, folder: Path) -> bool:
@@ -114,14 +140,20 @@ def main() -> int:
             time_allocations(measure, environment, "replace", live=1, target=8),
             time_allocations(measure, environment, "replace", live=100_000, target=20),
             time_allocations(measure, environment, "drain", live=100_000, target=20),
-            count_system_calls(measure, environment, folder),
+            count_system_calls(measure, environment, folder, "replace", "pairs"),
             time_starts(measure, hook, folder),
         ]
+        second = folder / COMPUTE_LIBRARY_NAME
+        BUILD["build"](second, sources=BUILD["COMPUTE_SOURCES"])
+        (folder / GATE_NAME).write_bytes(EMPTY_GATE)
+        gated = hooked_environment(base, second, limits, folder / "account")
+        met.append(count_system_calls(measure, gated, folder, "launch", "launches"))
+        met.append(time_launches(measure, gated, folder))
         if other:
             theirs = hooked_environment(base, other.resolve(), limits, folder / "other")
             met += [compare(measure, [environment, theirs], *each) for each in PATTERNS]
             met.append(compare_starts(measure, hook, other.resolve()))
-    print("kernel launch: programs get the driver's own pointer")
+    print("kernel launch under the first build: programs get the driver's own pointer")
     return 0 if all(met) else 1
 
 

@@ -95,7 +95,7 @@ static void *wait_for_ever(void *)
     return NULL;
 }
 
-static void allocations(double (*time_side)(struct side, unsigned), int rounds, unsigned live)
+static pthread_mutex_t *prepare_unit(void)
 {
     clock_in_use = CLOCK_THREAD_CPUTIME_ID;
 
@@ -110,7 +110,36 @@ static void allocations(double (*time_side)(struct side, unsigned), int rounds, 
     pthread_mutex_t *mutex =
         mmap(NULL, sizeof *mutex, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pthread_mutex_init(mutex, &kind);
+    return mutex;
+}
 
+static double time_launching(__typeof__(&cuLaunchKernel) launch)
+{
+    int failed = 0;
+    double start = now();
+    for (int index = 0; index < PAIRS; index++)
+        failed |= launch(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+    require(!failed, "a launch failed");
+    return (now() - start) / PAIRS;
+}
+
+static void launches(int rounds)
+{
+    pthread_mutex_t *mutex = prepare_unit();
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    void *bare = *(void **)dlsym(driver, "bare_launch"), *hooked = dlsym(driver, "cuLaunchKernel");
+    __typeof__(&cuDevicePrimaryCtxRetain) retain = dlsym(driver, "cuDevicePrimaryCtxRetain");
+    require(hooked != bare, "kernel launches are not wrapped");
+    require(retain(&(CUcontext){NULL}, 0) == CUDA_SUCCESS, "there is no context");
+    for (int round = 0; round < rounds; round++) {
+        double unit = time_mutex(mutex), without = time_launching(bare);
+        printf("%f %f %f\n", unit, without, time_launching(hooked));
+    }
+}
+
+static void allocations(double (*time_side)(struct side, unsigned), int rounds, unsigned live)
+{
+    pthread_mutex_t *mutex = prepare_unit();
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     struct side *bare = dlsym(driver, "bare_functions");
     struct side hooked = {dlsym(driver, "cuMemAlloc_v2"), dlsym(driver, "cuMemFree_v2")};
@@ -148,8 +177,11 @@ static void starts(int rounds, char **libraries)
 
 int main(int count, char **arguments)
 {
-    require(count >= 4, "usage: replace|drain ROUNDS LIVE, or starts ROUNDS LIBRARY LIBRARY");
-    if (strcmp(arguments[1], "starts") == 0)
+    require(count >= 4,
+            "usage: replace|drain|launch ROUNDS LIVE, or starts ROUNDS LIBRARY LIBRARY");
+    if (strcmp(arguments[1], "launch") == 0)
+        launches(atoi(arguments[2]));
+    else if (strcmp(arguments[1], "starts") == 0)
         starts(atoi(arguments[2]), arguments + 3);
     else
         allocations(strcmp(arguments[1], "drain") == 0 ? time_fill_and_drain : time_replacing,

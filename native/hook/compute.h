@@ -8,7 +8,7 @@
 
 #include "compute/turns.h"
 
-/* Both are called with the GPU's context_lock held. An ended context is NULL if it is the primary. */
+/* Both need the GPU's context_lock. An ended context is NULL if it is the primary one. */
 void gs_context_began(struct gs_gpu *gpu, CUcontext context, bool primary);
 void gs_context_ended(struct gs_gpu *gpu, CUcontext context);
 

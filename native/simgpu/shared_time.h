@@ -1,5 +1,6 @@
 /* Each GPU's timeline, on the real clock, in a file that its processes share. Nobody runs it in
- * the background: whoever looks brings it up to now. gpushare/sandbox/hardware/timeline.py reads it. */
+ * the background: whoever looks brings it up to now.
+ * gpushare/sandbox/hardware/timeline.py reads it. */
 #pragma once
 
 #include "state.h"

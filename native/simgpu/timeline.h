@@ -19,7 +19,7 @@ struct timeline_settings {
 };
 
 enum work_kind {
-    WORK_KERNEL,     /* runs for duration_ns. A graph is one kernel, as long as its nodes together */
+    WORK_KERNEL,     /* runs for duration_ns. A graph is one kernel, as long as all its nodes */
     WORK_MARK,       /* stores value at address, unless that is NULL */
     WORK_WAIT,       /* waits, off the GPU, until `stream` of its context has finished `count` */
     WORK_HOLD,       /* waits, off the GPU, for timeline_release */
@@ -72,7 +72,7 @@ uint64_t timeline_next_change(const struct timeline *timeline);
 int timeline_open(struct timeline *timeline);
 void timeline_close(struct timeline *timeline, int context);
 
-/* Streams are numbered from 0 and need no making. False if this one is full: a launch then blocks. */
+/* Streams are numbered from 0 and need no making. False if this one is full. */
 bool timeline_submit(struct timeline *timeline, int context, uint32_t stream, struct work work);
 
 /* The stream's oldest unfinished work, or NULL if it is empty. */

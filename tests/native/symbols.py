@@ -12,6 +12,12 @@ def hooked_names() -> set[str]:
     return set(re.findall(r"\bX\((\w+)\)", hooked))
 
 
+def compute_names() -> set[str]:
+    """Those that only the second build replaces."""
+    hooked = (HOOK_SOURCE / "compute/entry_points.h").read_text().split("#define ")[1]
+    return set(re.findall(r"\bX\((\w+)\)", hooked))
+
+
 @functools.cache
 def exports_of(library) -> dict[str, int]:
     """Offsets by name."""

@@ -176,7 +176,7 @@ def test_launches_into_a_stream_that_waits_for_their_own_thread_get_through(cont
     puppet.cuEventRecord(event, first)
     puppet.cuStreamWaitEvent(second, event, 0)
     puppet.lengthen_sleeps(HURRY)
-    assert sleeps_in(puppet, puppet.launch, 1000, 500, second) <= 70
+    assert sleeps_in(puppet, puppet.launch, 1000, 500, second) <= 80
     word.release()
     puppet.cuCtxSynchronize()
     puppet.lengthen_sleeps(0)
@@ -354,4 +354,4 @@ def test_where_marks_do_not_work_it_runs_uncontrolled_and_says_why(container, fa
 
 def test_marks_that_never_arrive_cost_seconds_and_no_more(container):
     puppet = on_markless_driver(container, "lost later")
-    assert sleeps_in(puppet, puppet.launch, 0, 10_000) <= 100
+    assert sleeps_in(puppet, puppet.launch, 0, 10_000) <= 110

@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 from tests.native import prerequisites
 from tests.native.builds import BUILD, FORMATS, HOOK_SOURCE, SHARED, output_of, run, tool
 from tests.native.lab import limited
-from tests.native.symbols import exports_of, hooked_names
+from tests.native.symbols import compute_names, exports_of, hooked_names
 
 # The grant in MiB, then: allowed, refused, and refused through dlsym.
 LIMIT_HOLDS = "1024 0 2 2\n"
@@ -50,9 +50,15 @@ def test_only_the_hooked_symbols_are_exported(builds, kind):
     assert set(exports_of(builds.hook(kind))) == hooked_names() | {"dlsym"}
 
 
+def test_only_the_second_build_replaces_launches(builds):
+    assert "cuLaunchKernel" in compute_names() - set(exports_of(builds.hook()))
+    assert set(exports_of(builds.compute_hook())) == hooked_names() | compute_names() | {"dlsym"}
+
+
 @both_processors
-def test_it_needs_only_glibc_2_17_and_runs_nothing_when_loaded(builds, kind):
-    with builds.hook(kind).open("rb") as file:
+@pytest.mark.parametrize("build", ["hook", "compute_hook"])
+def test_it_needs_only_glibc_2_17_and_runs_nothing_when_loaded(builds, kind, build):
+    with getattr(builds, build)(kind).open("rb") as file:
         elf = ELFFile(file)
         tags = list(elf.get_section_by_name(".dynamic").iter_tags())
         needs = elf.get_section_by_name(".gnu.version_r").iter_versions()
@@ -102,9 +108,10 @@ def test_a_program_without_cuda_opens_none_of_our_files(builds, tmp_path):
     assert "libgpushare.so" in ours[0]
 
 
-def test_a_musl_program_starts_even_when_the_library_is_forced_on_it(builds):
+@pytest.mark.parametrize("build", ["hook", "compute_hook"])
+def test_a_musl_program_starts_even_when_the_library_is_forced_on_it(builds, build):
     compiler = (tool("musl-gcc", "musl-tools"),)
-    assert_undisturbed([bystander(builds, "musl", compiler)], builds.hook())
+    assert_undisturbed([bystander(builds, "musl", compiler)], getattr(builds, build)())
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])

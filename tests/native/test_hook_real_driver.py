@@ -8,7 +8,7 @@ import pytest
 from tests.native import prerequisites
 from tests.native.builds import BUILD, output_of, tool
 from tests.native.lab import limited
-from tests.native.symbols import base_name, exports_of, hooked_names
+from tests.native.symbols import base_name, compute_names, exports_of, hooked_names
 
 MIGHT_ALLOCATE = re.compile(
     "Alloc|Create|Instantiate|Import|Open|Load|Map|Retain|Register|Reserve|Upload|Bind|Restore"
@@ -55,7 +55,20 @@ def test_every_export_that_might_allocate_is_hooked_or_listed_with_a_reason(driv
     assert {name for name in suspects if not listed.fullmatch(name)} == set()
 
 
-def test_every_lookup_gives_the_drivers_pointer_or_that_variants_wrapper(driver, builds, tmp_path):
+def test_the_second_build_replaces_every_way_to_launch_a_kernel(driver):
+    launches = {name for name in exports_of(driver) if re.match("cu(Graph)?Launch", name)}
+    left = {base_name(name) for name in launches - hooked_names() - compute_names()}
+    # The first runs on the host, and the second is a collective, which is never held.
+    assert left == {"cuLaunchHostFunc", "cuLaunchCooperativeKernelMultiDevice"}
+    assert compute_names() <= set(exports_of(driver))
+
+
+@pytest.mark.parametrize("second_build", [False, True])
+def test_every_lookup_gives_the_drivers_pointer_or_that_variants_wrapper(
+    driver, builds, tmp_path, second_build
+):
+    hook = builds.compute_hook() if second_build else builds.hook()
+    replaced = hooked_in(driver) | (compute_names() if second_build else set())
     exports = exports_of(driver)
     names = "\n".join(sorted({*exports, *map(base_name, exports), "cuNoSuchFunction"}))
 
@@ -65,11 +78,10 @@ def test_every_lookup_gives_the_drivers_pointer_or_that_variants_wrapper(driver,
         return {question: (file, int(offset)) for question, file, offset in rows}
 
     bare = answers({"LD_LIBRARY_PATH": str(driver.parent)})
-    hooked = answers(limited(builds.hook(), tmp_path, LD_LIBRARY_PATH=driver.parent))
+    hooked = answers(limited(hook, tmp_path, LD_LIBRARY_PATH=driver.parent))
 
     wrapper_of = {
-        (driver.name, exports[name]): ("libgpushare.so", exports_of(builds.hook())[name])
-        for name in hooked_in(driver)
+        (driver.name, exports[name]): (hook.name, exports_of(hook)[name]) for name in replaced
     }
     assert hooked == {question: wrapper_of.get(found, found) for question, found in bare.items()}
 
@@ -77,8 +89,8 @@ def test_every_lookup_gives_the_drivers_pointer_or_that_variants_wrapper(driver,
     for question, found in hooked.items():
         found_for[question.split("/")[0]].add(found[0])
     for family in {base_name(name) for name in hooked_in(driver)}:
-        assert found_for[family] - {"none"} == {"libgpushare.so"}, family
-    assert found_for["cuLaunchKernel"] - {"none"} == {driver.name}
+        assert found_for[family] - {"none"} == {hook.name}, family
+    assert found_for["cuLaunchKernel"] - {"none"} == {hook.name if second_build else driver.name}
 
 
 @pytest.mark.parametrize("linking", ["static", "shared"])
@@ -107,3 +119,10 @@ def test_nvidias_runtime_receives_the_wrappers(builds, tmp_path, major, version,
     assert "cuDevicePrimaryCtxRetain" in wrapped
     assert "cuLaunchKernel" in direct
     assert not direct & hooked_names()
+
+    environment = limited(builds.compute_hook(), tmp_path, LD_LIBRARY_PATH=driver)
+    lines = output_of([*powerless, program, "libcudart" * (linking == "shared")], environment)
+    files = dict(line.split() for line in lines.splitlines())
+    for name in ("cuLaunchKernel", "cuLaunchKernel_ptsz", "cuLaunchKernelEx", "cuEventRecord"):
+        assert files[name] == builds.compute_hook().name
+    assert not {name for name in compute_names() if f"{name} libcuda.so.1" in lines.splitlines()}

@@ -28,12 +28,13 @@ LAUNCH_TWINS(cuLaunchKernelEx, config ? config->hStream : NULL,
              (const CUlaunchConfig *config, CUfunction kernel, void **arguments, void **extra),
              config, kernel, arguments, extra)
 LAUNCH(cuLaunch, LEGACY, NULL, (CUfunction kernel), kernel)
-LAUNCH(cuLaunchGrid, LEGACY, NULL, (CUfunction kernel, int width, int height), kernel, width, height)
+LAUNCH(cuLaunchGrid, LEGACY, NULL, (CUfunction kernel, int width, int height),
+       kernel, width, height)
 LAUNCH(cuLaunchGridAsync, LEGACY, stream,
        (CUfunction kernel, int width, int height, CUstream stream), kernel, width, height, stream)
 
 /* Programs also wait for their kernels through an event, or inside a copy to the host. These calls
- * are never held. They only mark the stream's last launches, which would otherwise run uncharged. */
+ * are never held. They only mark the stream's last launches, or those would run uncharged. */
 #define AWAIT(name, meaning, stream, parameters, ...) \
     CUresult name parameters \
     { \
@@ -48,7 +49,8 @@ AWAIT_TWINS(cuEventRecordWithFlags, _ptsz, stream, (CUevent event, CUstream stre
             event, stream, flags)
 AWAIT_TWINS(cuMemcpy, _ptds, NULL, (CUdeviceptr to, CUdeviceptr from, size_t size), to, from, size)
 AWAIT_TWINS(cuMemcpyAsync, _ptsz, stream,
-            (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream), to, from, size, stream)
+            (CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream),
+            to, from, size, stream)
 AWAIT_TWINS(cuMemcpyDtoH_v2, _ptds, NULL, (void *to, CUdeviceptr from, size_t size), to, from, size)
 AWAIT_TWINS(cuMemcpyDtoHAsync_v2, _ptsz, stream,
             (void *to, CUdeviceptr from, size_t size, CUstream stream), to, from, size, stream)

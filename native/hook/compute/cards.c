@@ -88,7 +88,8 @@ static void set_up_marks(struct gs_card *card, CUcontext context, struct gs_mark
     struct gs_lane *lanes = card->window.slot->lanes;
     size_t offset = (size_t)((char *)lanes - (char *)card->activity);
     marked->view = gs_map_activity_again(problem);
-    CUdeviceptr address = marked->view ? gs_try_marks(context, marked->view, offset, lanes, problem) : 0;
+    CUdeviceptr address =
+        marked->view ? gs_try_marks(context, marked->view, offset, lanes, problem) : 0;
     GS_STORE(marked->lanes, address);
     if (!address)
         tell(problem);

@@ -15,6 +15,7 @@
 #endif
 
 #define ACTIVITY_SIZE sizeof(struct gs_activity_file)
+#define DAMAGED "it is damaged, or of another version"
 
 struct path {
     char text[sizeof gs.settings.account_path + sizeof GS_ACTIVITY_NAME];
@@ -24,8 +25,8 @@ static struct path beside_account(const char *name)
 {
     struct path path;
     const char *account = gs.settings.account_path;
-    snprintf(path.text, sizeof path.text, "%.*s/%s", (int)(strrchr(account, '/') - account), account,
-             name);
+    int folder_length = (int)(strrchr(account, '/') - account);
+    snprintf(path.text, sizeof path.text, "%.*s/%s", folder_length, account, name);
     return path;
 }
 
@@ -45,7 +46,7 @@ static void *map_file(const struct path *path, size_t size, bool writable, int *
     if (*fd < 0 || fstat(*fd, &status) != 0)
         return fail(path, strerror(errno), *fd, problem);
     if (status.st_size != (off_t)size)
-        return fail(path, "it is damaged, or of another version", *fd, problem);
+        return fail(path, DAMAGED, *fd, problem);
     if (writable && !gs_back_with_memory(*fd, 0, (off_t)size))
         return fail(path, strerror(errno), *fd, problem);
     void *mapping = gs_map_shared(*fd, size, writable);
@@ -103,9 +104,10 @@ struct gs_activity_file *gs_join_activity(const uint8_t uuid[16], struct gs_acti
     struct gs_activity_header header = {.version = GS_ACTIVITY_VERSION};
     memcpy(header.magic, GS_ACTIVITY_MAGIC, sizeof header.magic);
     bool missing = access(path.text, F_OK) != 0;
-    int fd, error = missing ? gs_create_shared(path.text, &header, sizeof header, ACTIVITY_SIZE) : 0;
+    int error = missing ? gs_create_shared(path.text, &header, sizeof header, ACTIVITY_SIZE) : 0;
     if (error)
         return fail(&path, strerror(error), -1, problem);
+    int fd;
     struct gs_activity_file *file = map_file(&path, ACTIVITY_SIZE, true, &fd, problem);
     if (!file)
         return NULL;
@@ -114,8 +116,7 @@ struct gs_activity_file *gs_join_activity(const uint8_t uuid[16], struct gs_acti
     struct gs_activity_slot *taken = known ? take_slot(file, fd) : NULL;
     if (!taken) {
         gs_unmap_activity(file);
-        return fail(&path, known ? "too many processes use it" : "it is damaged, or of another version",
-                    fd, problem);
+        return fail(&path, known ? "too many processes use it" : DAMAGED, fd, problem);
     }
     close(fd);
     memcpy(taken->uuid, uuid, sizeof taken->uuid);

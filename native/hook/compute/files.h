@@ -6,7 +6,7 @@
 
 const struct gs_gate *gs_map_gate(char problem[GS_PROBLEM_LENGTH]);
 
-/* Makes the file if need be, and takes a slot, which is this process's until it dies or calls exec. */
+/* Makes the file if need be, and takes a slot until this process dies or calls exec. */
 struct gs_activity_file *gs_join_activity(const uint8_t uuid[16], struct gs_activity_slot **slot,
                                           char problem[GS_PROBLEM_LENGTH]);
 

@@ -52,12 +52,15 @@ bool gs_any_leftovers(const struct gs_lanes *lanes)
     return false;
 }
 
-void gs_note_long_wait(struct gs_stream_lane *lane, const struct gs_lane *numbers, uint32_t completed)
+void gs_note_long_wait(struct gs_stream_lane *lane, const struct gs_lane *numbers,
+                       uint32_t completed)
 {
     if (!is_busy(numbers) || GS_LOAD(numbers->completed) != completed)
         return;
-    uint32_t last = lane->allowance && lane->stalled_at == completed ? lane->allowance : 1;
-    lane->passes = lane->allowance = (uint32_t)gs_least(last * ALLOWANCE_GROWTH, LARGEST_ALLOWANCE);
+    bool again = lane->allowance && lane->stalled_at == completed;
+    uint32_t grown = (uint32_t)gs_least(lane->allowance * ALLOWANCE_GROWTH, LARGEST_ALLOWANCE);
+    lane->allowance = again ? grown : 1;
+    lane->passes = again ? grown : 0;
     lane->stalled_at = completed;
 }
 

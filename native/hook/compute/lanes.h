@@ -36,7 +36,9 @@ int gs_take_lane(struct gs_lanes *lanes, struct gs_window *window, struct gs_str
 void gs_drop_lanes(struct gs_lanes *lanes, struct gs_window *window, const void *context);
 bool gs_any_leftovers(const struct gs_lanes *lanes);
 
-/* A stream may be waiting for the very thread that launches into it. Each time that a long wait
- * ends with its lane no further than `completed`, four times as many launches pass, until it moves. */
-void gs_note_long_wait(struct gs_stream_lane *lane, const struct gs_lane *numbers, uint32_t completed);
+/* A stream may be waiting for the very thread that launches into it. One long wait that ends with
+ * its lane still at `completed` may be a long kernel. After each further one, four times as many
+ * launches pass, until the lane moves. */
+void gs_note_long_wait(struct gs_stream_lane *lane, const struct gs_lane *numbers,
+                       uint32_t completed);
 bool gs_passes_stall(struct gs_stream_lane *lane, const struct gs_lane *numbers);

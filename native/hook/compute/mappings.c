@@ -22,8 +22,8 @@ static bool replace_with_zeros(const char *address)
         char *start = GS_LOAD(mapping->start);
         size_t size = GS_LOAD(mapping->size);
         if (start && (uintptr_t)address - (uintptr_t)start < size)
-            return mmap(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-                        -1, 0) != MAP_FAILED;
+            return mmap(start, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
     }
     return false;
 }
@@ -36,7 +36,8 @@ static void on_bus_error(int number, siginfo_t *details, void *context)
         return;
     if (programs_action.sa_handler == SIG_IGN && !is_fault)
         return;
-    bool has_handler = programs_action.sa_handler != SIG_DFL && programs_action.sa_handler != SIG_IGN;
+    bool has_handler =
+        programs_action.sa_handler != SIG_DFL && programs_action.sa_handler != SIG_IGN;
     if (!has_handler || programs_action.sa_flags & (int)SA_RESETHAND)
         signal(number, SIG_DFL);
     if (!has_handler)
@@ -54,14 +55,16 @@ static void catch_bus_errors(void)
         return;
     sigaction(SIGBUS, NULL, &programs_action);
     struct sigaction ours = {.sa_sigaction = on_bus_error, .sa_mask = programs_action.sa_mask};
-    ours.sa_flags = SA_SIGINFO | SA_ONSTACK | (programs_action.sa_flags & (SA_NODEFER | SA_RESTART));
+    ours.sa_flags =
+        SA_SIGINFO | SA_ONSTACK | (programs_action.sa_flags & (SA_NODEFER | SA_RESTART));
     sigaction(SIGBUS, &ours, NULL);
 }
 
 void *gs_map_shared(int fd, size_t size, bool writable)
 {
     catch_bus_errors();
-    char *start = mmap(NULL, size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd, 0);
+    int access = writable ? PROT_READ | PROT_WRITE : PROT_READ;
+    char *start = mmap(NULL, size, access, MAP_SHARED, fd, 0);
     if (start == MAP_FAILED)
         return NULL;
     madvise(start, size, MADV_DONTFORK);

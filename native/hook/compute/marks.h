@@ -16,10 +16,11 @@ static inline uint64_t gs_now_ns(void)
 
 static inline void gs_pause(uint64_t nanoseconds)
 {
-    nanosleep(&(struct timespec){(time_t)(nanoseconds / 1000000000), nanoseconds % 1000000000}, NULL);
+    struct timespec length = {(time_t)(nanoseconds / 1000000000), nanoseconds % 1000000000};
+    nanosleep(&length, NULL);
 }
 
-/* Registers `view` with a context, and sends one mark to `lanes`, which lie at `offset` in the file.
+/* Registers `view` with a context, and sends one mark to `lanes`, at `offset` in the file.
  * Returns the GPU's address for them, or 0 with a `problem`. */
 CUdeviceptr gs_try_marks(CUcontext context, void *view, size_t offset, struct gs_lane *lanes,
                          char problem[GS_PROBLEM_LENGTH]);

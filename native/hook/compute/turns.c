@@ -36,7 +36,7 @@ static bool refuses_marks(CUresult result)
 }
 
 /* Queues the mark, if `number` is one, and unlocks. Threads that share a stream must queue their
- * marks in order, and may not wait for each other, so whichever is in the driver queues them all. */
+ * marks in order, and may not wait for each other, so the one in the driver queues them all. */
 static void mark_and_unlock(const struct gs_turn *turn, unsigned index, uint32_t number)
 {
     struct gs_card *card = turn->card;

@@ -30,8 +30,9 @@ CUresult gs_end_turn(struct gs_turn *turn, CUresult result);
 #define GS_IN_TURN(stream, is_graph, launch) \
     __extension__({ \
         struct gs_turn turn; \
-        gs_passes_unwatched() ? (launch) \
-                              : (gs_await_turn(&turn, stream, is_graph), gs_end_turn(&turn, launch)); \
+        gs_passes_unwatched() \
+            ? (launch) \
+            : (gs_await_turn(&turn, stream, is_graph), gs_end_turn(&turn, launch)); \
     })
 
 /* For a call that waits for one stream. */

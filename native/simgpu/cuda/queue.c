@@ -176,8 +176,8 @@ void queue_drop(CUcontext context) {
     timeline_close(&time_lock(queue->gpu)->timeline, queue->place);
     time_unlock(queue->gpu);
     for (int index = 0; index < TIMELINE_STREAMS; index++)
-        for (struct pending *pending = queue->channels[index].first, *next; pending; pending = next) {
-            next = pending->next;
+        for (struct pending *pending; (pending = queue->channels[index].first);) {
+            queue->channels[index].first = pending->next;
             pending->abandoned = pending->task.function && pending->begun && !pending->returned;
             if (!pending->abandoned) free(pending);
         }
@@ -294,7 +294,8 @@ void queue_await_context(CUcontext context) {
     if (is_idle(queue)) return;
     struct ticket tickets[TIMELINE_STREAMS];
     for (uint32_t index = 0; index < TIMELINE_STREAMS; index++)
-        tickets[index] = (struct ticket){context->id, index, queue->channels[index].counts.submitted};
+        tickets[index] =
+            (struct ticket){context->id, index, queue->channels[index].counts.submitted};
     for (uint32_t index = 0; index < TIMELINE_STREAMS; index++)
         if (tickets[index].count) queue_await(tickets[index]);
 }

@@ -40,7 +40,8 @@ static struct reading read_samples(int gpu) {
         if (age > time->sample_count || sample->at + SAMPLE_DELAY_NS > time->timeline.now) continue;
         reading.samples[reading.count].stamp = sample->at / 1000 + wall_clock_lead_us();
         reading.samples[reading.count].percent = sample->percent;
-        reading.samples[reading.count++].pid = visible_pid(&time->tallies[sample->tally], namespace);
+        reading.samples[reading.count++].pid =
+            visible_pid(&time->tallies[sample->tally], namespace);
     }
     if (time) time_unlock(gpu);
     pthread_mutex_unlock(&lock);

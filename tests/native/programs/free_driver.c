@@ -30,6 +30,29 @@ CUresult cuLaunchKernel(CUfunction, unsigned, unsigned, unsigned, unsigned, unsi
     return CUDA_SUCCESS;
 }
 
+/* What the hook's second build needs in order to take a context under control. */
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return cuCtxGetCurrent(context); }
+CUresult cuCtxPushCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuMemHostRegister(void *, size_t, unsigned) { return CUDA_SUCCESS; }
+CUresult cuStreamCreate(CUstream *stream, unsigned) { return *stream = NULL, CUDA_SUCCESS; }
+CUresult cuStreamGetId(CUstream, unsigned long long *id) { return *id = 1, CUDA_SUCCESS; }
+CUresult cuStreamGetCtx(CUstream, CUcontext *context) { return cuCtxGetCurrent(context); }
+
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status)
+{
+    return *status = CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *memory, unsigned)
+{
+    return *address = (CUdeviceptr)memory, CUDA_SUCCESS;
+}
+
+CUresult cuStreamWriteValue32(CUstream, CUdeviceptr word, cuuint32_t value, unsigned)
+{
+    return *(cuuint32_t *)word = value, CUDA_SUCCESS;
+}
+
 /* The way round the hook. */
 void *bare_functions[] = {cuMemAlloc, cuMemFree};
 void *bare_launch = cuLaunchKernel;

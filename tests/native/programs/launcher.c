@@ -58,7 +58,7 @@ long launch_collective(long nanoseconds, long group, long ranks)
 static struct {
     CUcontext context;
     pthread_t threads[MOST_THREADS];
-    long nanoseconds, count, entry, failures;
+    long nanoseconds, count, failures;
     CUstream stream;
     bool stopping;
 } burn;
@@ -68,17 +68,17 @@ static void *keep_launching(void *)
     CALL(cuCtxSetCurrent, burn.context);
     CUresult result = CUDA_SUCCESS;
     while (!result && !__atomic_load_n(&burn.stopping, __ATOMIC_RELAXED)) {
-        result = launch(burn.nanoseconds, 20, burn.stream, burn.entry);
-        result = result ?: CALL(cuStreamSynchronize, burn.entry % 2 ? CU_STREAM_PER_THREAD : burn.stream);
+        result = launch(burn.nanoseconds, 20, burn.stream, 0);
+        result = result ?: CALL(cuStreamSynchronize, burn.stream);
     }
     __atomic_add_fetch(&burn.failures, result != CUDA_SUCCESS, __ATOMIC_RELAXED);
     return NULL;
 }
 
 /* Steps of 20 kernels and a synchronisation, in the background. */
-long start_burning(long nanoseconds, long threads, CUstream stream, long entry)
+long start_burning(long nanoseconds, long threads, CUstream stream)
 {
-    burn.nanoseconds = nanoseconds, burn.count = threads, burn.stream = stream, burn.entry = entry;
+    burn.nanoseconds = nanoseconds, burn.count = threads, burn.stream = stream;
     burn.stopping = false;
     CALL(cuCtxGetCurrent, &burn.context);
     while (threads--)
@@ -193,7 +193,8 @@ long launch_with_no_system_call(long count)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)};
     struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
         return -1;
     while (count--)
         failures += launch_by(call, 0, function, NULL, (void *[]){&no_time}) != CUDA_SUCCESS;

@@ -19,10 +19,12 @@ static bool is(const char *fault)
 
 CUresult cuMemHostRegister_v2(void *memory, size_t size, unsigned flags)
 {
-    return is("unpinnable") ? CUDA_ERROR_INVALID_VALUE : NEXT(cuMemHostRegister_v2)(memory, size, flags);
+    return is("unpinnable") ? CUDA_ERROR_INVALID_VALUE
+                            : NEXT(cuMemHostRegister_v2)(memory, size, flags);
 }
 
-CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr word, cuuint32_t value, unsigned flags)
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr word, cuuint32_t value,
+                                 unsigned flags)
 {
     static int calls;
     bool after_trial = calls++ > 0;
