@@ -3,7 +3,9 @@
  * each costs what it did while the container had the card to itself. */
 #include "charge.h"
 
-static const double PACE_MEMORY = 0.1, LEAST_SAMPLE = 0.008, MOST_UNCHARGED = 0.05;
+#include <math.h>
+
+static const double PACE_MEMORY = 0.1, LEAST_SAMPLE = 0.008, TRIAL = 0.025, MOST_UNCHARGED = 0.05;
 /* Longer launches fill their slices. */
 static const double LONGEST_METERED_LAUNCH = 0.002;
 
@@ -12,7 +14,7 @@ static void add_tick(struct gs_pace *pace, const struct gs_signs *signs, double 
     double kept = 1 - gs_min(1, elapsed / PACE_MEMORY);
     pace->time = pace->time * kept + elapsed;
     pace->busy = pace->busy * kept + (signs->busy ? elapsed : 0);
-    pace->launches = pace->launches * kept + signs->launches;
+    pace->finished = pace->finished * kept + signs->finished;
 }
 
 static bool is_open(const struct gs_contender *one)
@@ -23,7 +25,7 @@ static bool is_open(const struct gs_contender *one)
 static bool launches_often(const struct gs_contender *one)
 {
     return one->alone.time >= LEAST_SAMPLE &&
-           one->alone.launches * LONGEST_METERED_LAUNCH > one->alone.time;
+           one->alone.finished * LONGEST_METERED_LAUNCH > one->alone.time;
 }
 
 static bool is_metered(const struct gs_contender *one, unsigned busy)
@@ -41,7 +43,7 @@ static void learn(struct gs_contender *one, unsigned busy, double elapsed)
 
 static double metered_charge(struct gs_contender *one, unsigned busy, double elapsed)
 {
-    double cost = one->signs.launches * one->alone.busy / one->alone.launches;
+    double cost = one->signs.finished * one->alone.busy / one->alone.finished;
     double own = gs_max(1, one->signs.busy), others = busy - one->signs.busy;
     double owed = gs_min(one->uncharged + cost, MOST_UNCHARGED);
     double charge = gs_min(owed, elapsed * own / (own + others));
@@ -78,7 +80,9 @@ double gs_duty(const struct gs_contender *one)
 
 double gs_speed_beside_others(const struct gs_contender *one)
 {
-    if (!launches_often(one) || one->shared.time < LEAST_SAMPLE)
+    if (!launches_often(one))
         return 0;
-    return one->shared.launches / one->shared.time * one->alone.time / one->alone.launches;
+    if (one->shared.time < TRIAL)
+        return INFINITY;
+    return one->shared.finished / one->shared.time * one->alone.time / one->alone.finished;
 }

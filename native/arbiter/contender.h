@@ -17,7 +17,7 @@ struct gs_terms {
 
 /* Sums over recent ticks of one kind, in which its gate was open. */
 struct gs_pace {
-    double time, busy, launches;
+    double time, busy, finished;
 };
 
 /* It starts as zeros, but for its terms. */
@@ -26,6 +26,7 @@ struct gs_contender {
     struct gs_signs signs; /* given before each tick */
 
     enum gs_gate_mode mode;
+    double queue_scale; /* of the queue target */
     double used, waited, watched;
 
     /* The rest is the policy's own. */
@@ -35,7 +36,6 @@ struct gs_contender {
     struct gs_pace alone, shared;
     double uncharged; /* what its launches beside others will have cost */
     double lead;      /* its virtual time less that of the one furthest behind */
-    double drain, draining;
     double cap_spent, priority_spent; /* what its two buckets lack */
     bool capped, demoted;
 };

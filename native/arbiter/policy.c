@@ -1,14 +1,16 @@
 /* Weighted fair queueing over turns. docs/reference/compute.md gives the rules in words. */
 #include "policy.h"
 
+#include <math.h>
+
 #include "charge.h"
 
 static const double GRACE = 0.0015; /* a shorter pause does not end a turn */
 static const double TURN = 0.025, CREDIT = 0.05, MOST_DEBT = 1, CREDIT_LIFE = 1;
-static const double CONTENTION_MEMORY = 5, QUICK_TICKS_AFTER = 0.1;
+static const double QUICK_TICKS_AFTER = 0.1;
 static const double LIGHT_DUTY = 0.7, LIGHT_SPEED = 0.7;
 static const uint64_t PROBE_EVERY_NS = 500000000, PROBE_NS = 25000000;
-static const double LONG_DRAIN = 0.012, LONGEST_GAP_KEPT = 0.025;
+static const double SCALE_NEAR_PRIORITY = 0.5, SCALE_ADDED_IF_LIGHT = 2, MOST_SCALE = 4;
 static const double CAP_DEPTH = 0.1, PRIORITY_SPAN = 2;
 /* An empty bucket fills this far before it counts again, or turns would last one tick. */
 static const double REFILL = 0.02;
@@ -23,7 +25,7 @@ struct card {
 
 static double idle_for(const struct card *card, const struct gs_contender *one)
 {
-    return one->active_at > 0 ? card->now - one->active_at : CONTENTION_MEMORY;
+    return one->active_at > 0 ? card->now - one->active_at : INFINITY;
 }
 
 static bool has_cap(const struct gs_contender *one)
@@ -58,16 +60,6 @@ static bool spend(double *spent, double amount, double depth, bool was_empty)
     return *spent > depth - (was_empty ? gs_min(REFILL, depth / 2) : 0);
 }
 
-static void time_drain(struct gs_contender *one)
-{
-    if (one->mode == GS_GATE_CLOSED && one->signs.busy) {
-        one->draining += one->charge;
-    } else if (one->draining > 0) {
-        one->drain = (one->drain + one->draining) / 2;
-        one->draining = 0;
-    }
-}
-
 static void keep_accounts(const struct card *card)
 {
     bool busy = gs_charge(card->all, card->count, card->elapsed), someone_waits = false;
@@ -80,7 +72,6 @@ static void keep_accounts(const struct card *card)
             one->watched += card->elapsed;
             one->waited += one->signs.waiting ? card->elapsed : 0;
         }
-        time_drain(one);
         double paid = one->holds && !busy && someone_waits ? card->elapsed : one->charge;
         double weight = one->terms.weight;
         one->lead += paid / weight;
@@ -102,25 +93,12 @@ static void weigh(struct card *card, bool probing)
     card->turn = card->weights > 0 ? TURN / card->weights : 0;
     for (unsigned i = 0; i < card->count; i++) {
         struct gs_contender *one = card->all[i];
+        if (probing)
+            one->shared = (struct gs_pace){0};
         one->light =
             !probing && contends(one) && gs_duty(one) < LIGHT_DUTY &&
             gs_speed_beside_others(one) > gs_max(LIGHT_SPEED, one->terms.weight / card->weights);
     }
-}
-
-/* What is slow to drain would outstay a short pause of someone who is owed time. */
-static bool would_outstay_a_gap(const struct card *card, const struct gs_contender *one)
-{
-    if (one->drain <= LONG_DRAIN || one->holds)
-        return false;
-    for (unsigned i = 0; i < card->count; i++) {
-        const struct gs_contender *other = card->all[i];
-        if (!other->wants && !other->capped && other->terms.role != GS_MEASURED &&
-            other->lead < one->lead &&
-            idle_for(card, other) < gs_min(one->drain / 4, LONGEST_GAP_KEPT))
-            return true;
-    }
-    return false;
 }
 
 static double place_in_line(const struct card *card, const struct gs_contender *one)
@@ -187,24 +165,29 @@ static enum gs_gate_mode mode_of(const struct gs_contender *one, const struct gs
         bool over_half_full = one->priority_spent < PRIORITY_SPAN * one->terms.weight / 2;
         return over_half_full && !has_cap(one) ? GS_GATE_UNBOUNDED : GS_GATE_OPEN;
     }
-    if (!holder)
+    if (!holder || one == holder)
         return GS_GATE_OPEN;
-    if (one == holder)
-        return one->holds ? GS_GATE_OPEN : GS_GATE_CLOSED;
     bool needs_no_turn = !one->wants || one->light;
     return needs_no_turn && one->lead < holder->lead && !has_priority(holder) ? GS_GATE_OPEN
                                                                               : GS_GATE_CLOSED;
 }
 
-/* A critical container counts even while idle, or its first request would meet a long queue. */
+/* A hook judges its queue by how long a mark takes, and others' slices add to that. So the target is
+ * longer for one that runs beside others, or its processes would be left a kernel a slice. It is
+ * shorter where a critical container may have to wait for the queue. */
+static double queue_scale(const struct gs_contender *one, bool near_priority)
+{
+    if (near_priority && one->terms.role != GS_CRITICAL)
+        return SCALE_NEAR_PRIORITY;
+    return gs_min(gs_max(1, one->signs.contexts) + (one->light ? SCALE_ADDED_IF_LIGHT : 0), MOST_SCALE);
+}
+
+/* An idle container counts too, or it would come back to a queue of any length. */
 static bool is_contended(const struct card *card)
 {
     unsigned present = 0;
-    for (unsigned i = 0; i < card->count; i++) {
-        const struct gs_contender *one = card->all[i];
-        present += idle_for(card, one) < CONTENTION_MEMORY ||
-                   (one->terms.role == GS_CRITICAL && one->signs.contexts);
-    }
+    for (unsigned i = 0; i < card->count; i++)
+        present += card->all[i]->signs.contexts > 0;
     return present > 1;
 }
 
@@ -218,15 +201,18 @@ uint64_t gs_arbitrate(struct gs_contender *const *all, unsigned count, uint64_t 
     weigh(&card, now_ns % PROBE_EVERY_NS < PROBE_NS);
     follow_virtual_time(&card);
     struct gs_contender *holder = next_holder(&card);
-    bool held_back = holder && !has_priority(holder) && would_outstay_a_gap(&card, holder);
-    for (unsigned i = 0; i < count; i++)
-        all[i]->holds = all[i] == holder && !held_back;
+    bool near_priority = false;
+    for (unsigned i = 0; i < count; i++) {
+        all[i]->holds = all[i] == holder;
+        near_priority |= all[i]->terms.role == GS_CRITICAL && all[i]->signs.contexts;
+    }
 
     bool contended = is_contended(&card), quick = false;
     for (unsigned i = 0; i < count; i++) {
         struct gs_contender *one = all[i];
         bool watched = contended || has_cap(one);
         one->mode = watched ? mode_of(one, holder) : GS_GATE_UNWATCHED;
+        one->queue_scale = queue_scale(one, near_priority);
         if (!contended)
             one->lead = 0;
         quick |= watched && idle_for(&card, one) < QUICK_TICKS_AFTER;

@@ -4,8 +4,8 @@
 #include "contender.h"
 
 #define GS_TICK_NS UINT64_C(1000000)
-/* Well within the life of a heartbeat. */
-#define GS_SLOW_TICK_NS UINT64_C(20000000)
+/* Within the life of a closed gate's heartbeat. */
+#define GS_SLOW_TICK_NS UINT64_C(32000000)
 
 /* From each one's signs over the last `elapsed_ns`, sets its mode and adds to its account. Returns
  * how long to wait for the next tick. */

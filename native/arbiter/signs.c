@@ -12,6 +12,12 @@ static unsigned least(size_t a, size_t b)
     return (unsigned)(a < b ? a : b);
 }
 
+/* A count that has gone back belongs to the slot's next owner. */
+static uint32_t growth(uint32_t before, uint32_t after)
+{
+    return after - before <= GS_MOST_LAUNCHES ? after - before : 1;
+}
+
 static void read_slot(struct gs_slot_history *past, const struct gs_activity_slot *slot,
                       uint64_t now, struct gs_signs *signs)
 {
@@ -21,14 +27,12 @@ static void read_slot(struct gs_slot_history *past, const struct gs_activity_slo
         busy |= slot->lanes[lane].submitted != slot->lanes[lane].completed;
         completed += slot->lanes[lane].completed;
     }
-    /* A count that has gone back belongs to the slot's next owner. */
-    uint32_t launches = past->seen ? slot->launches - past->launches : 0;
-    if (launches > GS_MOST_LAUNCHES)
-        launches = 1;
+    uint32_t launches = past->seen ? growth(past->launches, slot->launches) : 0;
+    uint32_t finished = past->seen ? growth(past->completed, completed) : 0;
     bool polled = past->seen && slot->polls != past->polls;
     if (polled)
         past->polled_at = now;
-    if (!past->seen || !busy || completed != past->completed)
+    if (!past->seen || !busy || finished)
         past->advanced_at = now;
     if (launches || polled)
         past->dead = false;
@@ -40,6 +44,7 @@ static void read_slot(struct gs_slot_history *past, const struct gs_activity_slo
         return;
     signs->contexts++;
     signs->launches = least(signs->launches + launches, GS_MOST_LAUNCHES);
+    signs->finished = least(signs->finished + finished, GS_MOST_LAUNCHES);
     if (slot->state != GS_SLOT_CONTROLLED) {
         signs->uncontrolled++;
         return;

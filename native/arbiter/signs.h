@@ -15,6 +15,7 @@ struct gs_signs {
     unsigned uncontrolled; /* of those */
     unsigned busy;         /* contexts with a mark on its way */
     unsigned launches;     /* since the last reading */
+    unsigned finished;     /* likewise */
     bool waiting;
 };
 

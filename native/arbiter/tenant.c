@@ -15,8 +15,9 @@
 #endif
 
 #define MS UINT64_C(1000000)
-static const uint64_t REOPEN_NS = 1000 * MS, LOOK_FOR_MISSING_NS = 250 * MS, BEAT_NS = 5 * MS;
-static const uint64_t CHECK_BUSY_LOCK_NS = 10 * MS, CHECK_IDLE_LOCK_NS = 100 * MS;
+static const uint64_t REOPEN_NS = 1000 * MS, LOOK_FOR_MISSING_NS = 250 * MS;
+static const uint64_t CLOSED_BEAT_NS = 5 * MS, OPEN_BEAT_NS = 500 * MS;
+static const uint64_t CHECK_BUSY_LOCK_NS = 10 * MS, CHECK_IDLE_LOCK_NS = 200 * MS;
 /* Testing a lock walks all locks of the file, and the tenant chooses how many there are. */
 enum { REST_AFTER_LOCK_TEST = 100 };
 
@@ -105,19 +106,21 @@ void gs_tenant_read(struct gs_tenant *tenant, uint64_t now)
 void gs_tenant_write(struct gs_tenant *tenant, uint32_t queue_target_us, uint64_t now)
 {
     enum gs_gate_mode mode = tenant->contender.mode;
-    bool beat_due = mode != GS_GATE_UNWATCHED && now >= tenant->beat_at;
-    if (tenant->gate < 0 || (tenant->beat_at && mode == tenant->written && !beat_due))
+    uint32_t target = (uint32_t)(queue_target_us * tenant->contender.queue_scale);
+    bool changed = mode != tenant->written.mode || target != tenant->written.queue_target_us;
+    uint64_t beat = mode == GS_GATE_CLOSED ? CLOSED_BEAT_NS : OPEN_BEAT_NS;
+    bool beat_due = mode != GS_GATE_UNWATCHED && now - tenant->written.heartbeat_ns >= beat;
+    if (tenant->gate < 0 || !(changed || beat_due))
         return;
     struct gs_gate gate = {.mode = mode,
                            .version = GS_GATE_VERSION,
                            .heartbeat_ns = now,
-                           .queue_target_us = queue_target_us};
+                           .queue_target_us = target};
     if (pwrite(tenant->gate, &gate, sizeof gate, 0) != (ssize_t)sizeof gate) {
         replace(&tenant->gate, -1);
         return;
     }
-    tenant->written = mode;
-    tenant->beat_at = now + BEAT_NS;
+    tenant->written = gate;
 }
 
 const char *gs_tenant_control(const struct gs_tenant *tenant)

@@ -11,9 +11,9 @@ struct gs_tenant {
     struct gs_history history;
     int activity, gate; /* -1 while there is no such file */
     bool damaged;
-    uint64_t open_at, check_lock_at, beat_at;
+    uint64_t open_at, check_lock_at;
     unsigned slot_to_check;
-    enum gs_gate_mode written;
+    struct gs_gate written;
 };
 
 /* NULL if memory has run out. */

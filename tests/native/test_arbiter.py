@@ -108,7 +108,7 @@ def test_a_killed_process_loses_its_turn(arbiter, tmp_path):
     until(lambda: other.mode() == CLOSED)
     dying.die()
     until(lambda: account(arbiter, "a").control == "absent")
-    until(lambda: other.mode() == OPEN)
+    until(lambda: other.mode() == UNWATCHED)
 
 
 def test_failed_marks_and_a_gate_that_cannot_be_written_are_reported(arbiter, tmp_path):

@@ -17,7 +17,7 @@
 #define GS_LANES 26
 
 /* One stream's progress. A mark is a command in the stream that stores a number in `completed`.
- * The stream is busy while the two differ. */
+ * The number counts the watched launches before it. The stream is busy while the two differ. */
 struct gs_lane {
     uint32_t submitted; /* the number of the last mark that was queued */
     uint32_t completed;
@@ -61,7 +61,10 @@ _Static_assert(sizeof(struct gs_activity_file) == 65536, "whole pages, on any pr
 #define GS_GATE_NAME "gate"
 #define GS_GATE_VERSION 1
 #define GS_GATE_FILE_SIZE 4096
+/* A gate whose heartbeat is older counts as unwatched. One that holds nobody back lasts longer, so
+ * that an idle node's arbiter need seldom write. */
 #define GS_HEARTBEAT_LIFE_NS UINT64_C(50000000)
+#define GS_OPEN_HEARTBEAT_LIFE_NS UINT64_C(3000000000)
 
 enum gs_gate_mode {
     GS_GATE_UNWATCHED, /* count and pass */

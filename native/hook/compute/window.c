@@ -10,8 +10,8 @@
 
 enum { FIRST_WIDTH = 2, MOST_WIDTH = 64, MOST_GRAPHS = 2, MOST_UNMARKED = 8 };
 
-static const uint64_t POLL_NS = 100000, MARK_PATIENCE_NS = 1000000000,
-                      LONGEST_WAIT_NS = 2000000000;
+static const uint64_t POLL_NS = 100000, LONGEST_WAIT_NS = 2000000000;
+static const uint64_t MARK_PATIENCE_NS = 1000000000;
 
 void gs_window_init(struct gs_window *window, struct gs_activity_slot *slot)
 {
@@ -29,7 +29,8 @@ static enum gs_gate_mode mode_of(const struct gs_gate *gate, uint64_t now)
 {
     uint64_t heartbeat = LOAD(gate->heartbeat_ns);
     uint32_t mode = LOAD(gate->mode);
-    bool alive = since(heartbeat, now) + since(now, heartbeat) < GS_HEARTBEAT_LIFE_NS;
+    uint64_t life = mode == GS_GATE_CLOSED ? GS_HEARTBEAT_LIFE_NS : GS_OPEN_HEARTBEAT_LIFE_NS;
+    bool alive = since(heartbeat, now) + since(now, heartbeat) < life;
     bool known = LOAD(gate->version) == GS_GATE_VERSION && mode <= GS_GATE_CLOSED;
     return alive && known ? (enum gs_gate_mode)mode : GS_GATE_UNWATCHED;
 }
@@ -107,7 +108,7 @@ bool gs_window_admits(struct gs_window *window, struct gs_launch *launch,
 
 static uint32_t add_mark(struct gs_window *window, unsigned lane, bool graph, uint64_t now)
 {
-    uint32_t number = LOAD(window->slot->lanes[lane].submitted) + 1;
+    uint32_t number = LOAD(window->slot->lanes[lane].submitted) + window->unmarked[lane];
     if (number == 0)
         number = 1;
     STORE(window->slot->lanes[lane].submitted, number);

@@ -30,7 +30,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size >= sizeof(struct gs_activity_header) + sizeof history.uuid)
         memcpy(history.uuid, data + sizeof(struct gs_activity_header), sizeof history.uuid);
     struct gs_contender liar = {.terms = {size % 3, 0.3, size % 2 ? 1 : 0.3}};
-    struct gs_contender neighbour = {.terms = {GS_NORMAL, 0.7, 1}, .signs = {1, 0, 1, 1, false}};
+    struct gs_contender neighbour = {.terms = {GS_NORMAL, 0.7, 1}, .signs = {1, 0, 1, 1, 1, false}};
     struct gs_contender *both[] = {&liar, &neighbour};
     uint64_t now = GS_TICK_NS, ticks = 0;
     while (size) {
