@@ -6,6 +6,7 @@ decided. It follows from the failed pods, so any replica finds the same.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from gpushare.model.grant import Grant
 from gpushare.model.pod import PodFacts
@@ -54,14 +55,13 @@ class KeptRoom:
             absent = replace(failed, node=None, grant=None, finished=False, terminating=False)
             self._losses[failed.uid] = _Loss(Assignment(absent, failed.node, failed.grant), when)
             self._ledger.openings += 1
+            # A replica that does not lead has no reviews to forget by.
+            for uid in list(takewhile(lambda uid: self._is_past(uid, when), self._losses)):
+                del self._losses[uid]
 
     def review(self, now: float) -> None:
         """Call it outside any trial."""
-        self._losses = {
-            uid: loss
-            for uid, loss in self._losses.items()
-            if now - loss.failed_at < LONGEST_SECONDS
-        }
+        self._losses = {u: loss for u, loss in self._losses.items() if not self._is_past(u, now)}
         self.newly_open = False
         self._settle()
         waiting = [loss for loss in self._losses.values() if self._is_due(loss, now)]
@@ -86,6 +86,9 @@ class KeptRoom:
             )
             if not stronger and owner_of(first) != owner_of(room.pod):
                 yield room
+
+    def _is_past(self, uid: str, now: float) -> bool:
+        return now - self._losses[uid].failed_at >= LONGEST_SECONDS
 
     def _settle(self) -> None:
         """Each pod that a controller has had placed since takes the place of one that it lost."""
