@@ -32,8 +32,11 @@ def needed_files() -> list[Path]:
     for entry in ("gpushare.verify.__main__", "gpushare.verify.worker"):
         importlib.import_module(entry)
     modules = [module for name, module in sys.modules.items() if name.startswith("gpushare")]
-    library = sys.modules["gpushare.hook.files"].library_path()
-    return [*(Path(module.__file__) for module in modules), library, ROOT / "LICENSE"]
+    files, arbiter = sys.modules["gpushare.hook.files"], sys.modules["gpushare.hook.arbiter"]
+    built = map(
+        files.library_path, (files.LIBRARY_NAME, files.COMPUTE_LIBRARY_NAME, arbiter.ARBITER_NAME)
+    )
+    return [*(Path(module.__file__) for module in modules), *built, ROOT / "LICENSE"]
 
 
 def record_simulated_driver(kit: Path, folder: Path) -> None:

@@ -26,6 +26,7 @@ class Constant(IntEnum):
     CU_LIMIT_STACK_SIZE = 0
     CU_LIMIT_PRINTF_FIFO_SIZE = 1
     CU_LIMIT_MALLOC_HEAP_SIZE = 2
+    CU_MEMHOSTREGISTER_DEVICEMAP = 2
     CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3
     CU_MEM_ALLOCATION_TYPE_PINNED = 1
@@ -142,6 +143,7 @@ TYPES: dict[str, Any] = {
     "unsigned": c_uint,
     "unsigned char": c_ubyte,
     "unsigned long long": c_uint64,
+    "cuuint32_t": c_uint,
     "cuuint64_t": c_uint64,
     # Every attribute that we ask for is 64 bits wide.
     "void": c_uint64,
@@ -236,6 +238,9 @@ SIGNATURES = {
     "cuMemFreeAsync": "CUdeviceptr, CUstream",
     "cuMemFree_v2": "CUdeviceptr",
     "cuMemGetInfo_v2": "out size_t, out size_t",
+    "cuMemHostGetDevicePointer_v2": "out CUdeviceptr, void*, unsigned",
+    "cuMemHostRegister_v2": "void*, size_t, unsigned",
+    "cuMemHostUnregister": "void*",
     "cuMemMap": "CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long",
     "cuMemPoolCreate": "out CUmemoryPool, in CUmemPoolProps",
     "cuMemPoolDestroy": "CUmemoryPool",
@@ -261,6 +266,7 @@ SIGNATURES = {
     "cuStreamQuery": "CUstream",
     "cuStreamSynchronize": "CUstream",
     "cuStreamWaitEvent": "CUstream, CUevent, unsigned",
+    "cuStreamWriteValue32_v2": "CUstream, CUdeviceptr, cuuint32_t, unsigned",
     "cuThreadExchangeStreamCaptureMode": "inout CUstreamCaptureMode",
     "nvmlDeviceGetComputeMode": "nvmlDevice_t, out nvmlComputeMode_t",
     "nvmlDeviceGetComputeRunningProcesses_v3": "nvmlDevice_t, inout unsigned, "

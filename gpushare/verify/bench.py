@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpushare.hook.account import FILE_NAME, read_account
-from gpushare.hook.files import EVERY_GPU, format_limits, library_path
+from gpushare.hook.files import EVERY_GPU, LIBRARY_NAME, format_limits, library_path
 from gpushare.hook.run import hooked_environment
 from gpushare.model.errors import UnreadableError
 from gpushare.model.sizes import MIB
@@ -34,10 +34,11 @@ class SharedLimit:
     limit: int
     folder: Path
     uuid: str
+    library: str = LIBRARY_NAME
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
         limits = format_limits({EVERY_GPU: self.limit // MIB}, None)
-        return hooked_environment(base, library_path(), limits, self.folder / FILE_NAME)
+        return hooked_environment(base, library_path(self.library), limits, self.folder / FILE_NAME)
 
     def charged(self) -> int:
         """As the agent reads it."""
@@ -111,9 +112,13 @@ class Bench:
 
     def container(self, room: int, contexts: int = 1) -> SharedLimit:
         self.require_free(room, contexts)
-        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="gpushare-verify-"))
         limit = (contexts * self.context_bytes + room) // MIB * MIB
-        return SharedLimit(limit, Path(folder), self.gpu.uuid)
+        return SharedLimit(limit, self.folder(), self.gpu.uuid)
+
+    def folder(self) -> Path:
+        """In memory, as the driver cannot pin the pages of a file on disk."""
+        folder = tempfile.TemporaryDirectory(prefix="gpushare-verify-", dir="/dev/shm")
+        return Path(self._cleanup.enter_context(folder))
 
     def start(
         self, container: SharedLimit | None = None, framework: Mapping[str, str] | None = None

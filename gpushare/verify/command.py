@@ -24,6 +24,7 @@ from gpushare.verify.card import identify
 from gpushare.verify.checks import all_checks, run_check
 from gpushare.verify.errors import ProbeError
 from gpushare.verify.kinds import KINDS
+from gpushare.verify.time_checks import TIME_CHECKS
 from gpushare.verify.verdicts import CheckResult
 
 _LONGEST_MESSAGE = 400
@@ -100,7 +101,7 @@ def _require_context(bench: Bench) -> None:
 
 def _run_checks(bench: Bench, screen: TextIO) -> dict[str, CheckResult]:
     print(f"{bench.gpu.model}, driver {bench.gpu.driver}, {bench.gpu.uuid}\n", file=screen)
-    checks, verdicts = list(all_checks()), {}
+    checks, verdicts = [*all_checks(), *TIME_CHECKS], {}
     width = max(len(check.name) for check in checks)
     for check in checks:
         verdict = verdicts[check.name] = run_check(bench, check)

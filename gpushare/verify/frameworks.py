@@ -60,6 +60,14 @@ class _Torch(_Framework):
         ones = self.module.ones(MATRIX_SIDE, MATRIX_SIDE, device=self.device)
         return float((ones @ ones).max())
 
+    def multiply(self, times: int) -> None:
+        """Only cuBLAS launches anything here."""
+        empty = self.module.empty
+        factor, product = empty(2, MATRIX_SIDE, MATRIX_SIDE, device=self.device)
+        for _ in range(times):
+            self.module.mm(factor, factor, out=product)
+        self.module.cuda.synchronize()
+
     def replay_graph(self) -> int:
         torch = self.module
         source = torch.zeros(1, dtype=torch.uint8, device=self.device)

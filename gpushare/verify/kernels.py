@@ -12,17 +12,21 @@ PTX = f"""\
 
 .global .align 4 .u32 sink;
 
-// Keeps its stream busy for a time.
+// Works for a time. A step of over 20 us was another context's turn, and does not count.
 .visible .entry spin(.param .u64 nanoseconds)
 {{
-    .reg .pred %again;
-    .reg .u64 %length, %start, %now;
+    .reg .pred %again, %ours;
+    .reg .u64 %length, %done, %last, %now, %step;
     ld.param.u64 %length, [nanoseconds];
-    mov.u64 %start, %globaltimer;
+    mov.u64 %done, 0;
+    mov.u64 %last, %globaltimer;
 SPIN:
     mov.u64 %now, %globaltimer;
-    sub.u64 %now, %now, %start;
-    setp.lt.u64 %again, %now, %length;
+    sub.u64 %step, %now, %last;
+    mov.u64 %last, %now;
+    setp.lt.u64 %ours, %step, 20000;
+    @%ours add.u64 %done, %done, %step;
+    setp.lt.u64 %again, %done, %length;
     @%again bra SPIN;
     ret;
 }}
@@ -57,10 +61,10 @@ class Kernels:
     def __init__(self, cuda: Child) -> None:
         self._cuda = cuda
         self._module = cuda.cuModuleLoadData(PTX.encode())
-        self._spin = cuda.cuModuleGetFunction(self._module, b"spin")
+        self.spin_function = cuda.cuModuleGetFunction(self._module, b"spin")
 
     def spin(self, stream: int, seconds: float = 0) -> None:
-        self._launch(self._spin, stream, int(seconds * 1e9))
+        self._launch(self.spin_function, stream, int(seconds * 1e9))
 
     def executable_graph(self, stream: int, nodes: int) -> int:
         self._cuda.cuStreamBeginCapture_v2(stream, Constant.CU_STREAM_CAPTURE_MODE_GLOBAL)

@@ -9,6 +9,7 @@ from gpushare.sandbox.hardware import Machine, SimDriver, SimGpu
 from gpushare.verify.bench import Bench
 from gpushare.verify.card import identify
 from gpushare.verify.checks import all_checks, run_check
+from gpushare.verify.time_checks import TIME_CHECKS
 from tests.native.builds import ROOT, output_of
 from tests.native.prerequisites import torch_python
 from tests.native.puppet import GI, MI
@@ -49,7 +50,8 @@ def check(tmp_path, monkeypatch):
     def run_named(name, python=sys.executable, **driver):
         machine.set_driver(SimDriver(**driver))
         with contextlib.closing(Bench(identify(None, 60), 60, str(python))) as bench:
-            return run_check(bench, next(one for one in all_checks() if one.name == name))
+            [named] = (one for one in (*all_checks(), *TIME_CHECKS) if one.name == name)
+            return run_check(bench, named)
 
     return run_named
 
@@ -67,6 +69,21 @@ def test_a_framework_is_filled_until_it_is_refused_and_compared_with_nvml(check,
     assert verdict.result == "ok", verdict.message
     assert set(readings["shownBytes"].values()) == {readings["limitBytes"]}
     assert GI < readings["takenBytes"] < readings["nvmlBytes"] <= readings["limitBytes"]
+
+
+def test_time_is_measured_as_divided(check):
+    """The margins are for a loaded machine. With no control the figures are 49, 49 and 99."""
+    larger, smaller = check("time: shares of 75 and 25").readings["percent"]
+    assert larger > 1.3 * smaller > 0
+    assert 5 < check("time: a cap of 30").readings["percent"][0] < 60
+    assert check("time: marks").readings["lateSeconds"] >= 0
+
+
+def test_time_is_not_measured_beside_another_process(check):
+    with contextlib.closing(Bench(identify(None, 60), 60, sys.executable)) as other, other.probe():
+        other.start_metered()
+        verdict = check("time: a cap of 30")
+    assert (verdict.result, verdict.message) == ("skipped", "it needs a card that nobody else uses")
 
 
 def test_pytorch_for_cpu_in_another_python_is_skipped_with_the_reason(check):
