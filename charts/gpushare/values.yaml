@@ -156,6 +156,8 @@ monitoring:
   podMonitor: false
   # -- A PrometheusRule. It needs them too.
   alertRules: false
+  # -- A PrometheusRule that records GPUs granted and used by quota, namespace and pod.
+  recordingRules: false
   # -- A ConfigMap that Grafana's sidecar loads.
   dashboard: false
   # -- Labels by which Prometheus selects the PodMonitor and the rules.

@@ -1,12 +1,13 @@
 """The agent's metrics, read from its state at each scrape, so that a pod's series end with it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from gpushare.agent.compute.conduct import Conduct
 from gpushare.agent.state import AgentState
+from gpushare.agent.usage.attribution import ContainerUse
 from gpushare.agent.usage.gpu_time import ContainerKey, TimeMeter, UseKey
 from gpushare.agent.usage.overuse import is_over
 from gpushare.model import names
@@ -14,7 +15,8 @@ from gpushare.model.sizes import MIB
 
 _BYTES_PER_GIGABIT = 125_000_000
 _GPU = ("gpu", "index", "model")
-_CONTAINER = ("namespace", "pod", "container")
+_POD = ("namespace", "pod")
+_CONTAINER = (*_POD, "container")
 # Name, labels beside "node", and help. A name that ends in _total is a counter.
 FAMILIES: Mapping[str, tuple[tuple[str, ...], str]] = {
     "gpu_memory_capacity_bytes": (_GPU, "The card's memory less the driver's reserve."),
@@ -25,6 +27,10 @@ FAMILIES: Mapping[str, tuple[tuple[str, ...], str]] = {
     "gpu_available": (_GPU, "1 while the card takes new pods."),
     "container_gpu_memory_granted_bytes": ((*_CONTAINER, "gpu"), "The container's grant."),
     "container_gpu_memory_used_bytes": ((*_CONTAINER, "gpu"), "In use, according to NVML."),
+    "container_gpu_memory_peak_bytes": (
+        (*_CONTAINER, "gpu", "workload"),
+        "The most that this agent has seen in use.",
+    ),
     "container_over_grant": ((*_CONTAINER, "gpu"), "1 while it uses more than its grant."),
     "container_refused_allocations_total": ((*_CONTAINER, "gpu"), "Refused by the hook."),
     "container_gpu_time_seconds_total": ((*_CONTAINER, "gpu"), "The time that its kernels ran."),
@@ -35,10 +41,13 @@ FAMILIES: Mapping[str, tuple[tuple[str, ...], str]] = {
     "container_compute_granted_ratio": ((*_CONTAINER, "gpu"), "Its share of the card's time."),
     "container_compute_uncontrolled": ((*_CONTAINER, "gpu"), "1 while it fails to take turns."),
     "container_rdma_granted_bytes_per_second": ((*_CONTAINER, "nic"), "The container's grant."),
+    "pod_gpus_granted": (_POD, "The pod's grant, where 1 is all of a card's memory."),
+    "pod_gpus_used": (_POD, "What it has in use, in the same unit."),
     "nic_capacity_bytes_per_second": (("nic",), "The rate that is offered."),
     "nic_granted_bytes_per_second": (("nic",), "Granted to pods."),
     "nic_available": (("nic",), "1 while the NIC takes new pods."),
     "nic_traffic_bytes_total": (("nic", "direction"), "Carried by the NIC's ports."),
+    "agent_gpu_pods": ((), "Pods with GPUs. Absent until the agent has listed its pods."),
     "agent_problems": ((), "Entries under problems in the node's inventory."),
     "agent_registered": (("resource",), "1 while the kubelet has this resource from the agent."),
     "agent_allocate_calls_total": (("resource", "result"), "The kubelet's Allocate calls."),
@@ -101,6 +110,8 @@ def container_samples(
         if use.used_bytes is not None:
             yield "container_gpu_memory_used_bytes", labels, use.used_bytes
             yield "container_over_grant", labels, is_over(use)
+        if (peak := state.peak_bytes.get((use.tenant.uid, use.container, use.gpu))) is not None:
+            yield "container_gpu_memory_peak_bytes", (*labels, use.tenant.workload), peak
         if (refused := refusals.get((use.tenant.uid, use.container, use.gpu))) is not None:
             yield "container_refused_allocations_total", labels, refused
     for tenant in state.tenants.by_uid.values():
@@ -109,6 +120,30 @@ def container_samples(
                 labels = tenant.namespace, tenant.name, part.name, nic.name
                 rate = nic.gbps * _BYTES_PER_GIGABIT
                 yield "container_rdma_granted_bytes_per_second", labels, rate
+    yield from _pod_samples(state)
+
+
+def _pod_samples(state: AgentState) -> Iterator[Sample]:
+    """Not the sum of the containers' grants, as an init container's room is used again."""
+    if state.tenants.held() is None:
+        return
+    card_bytes = {gpu.uuid: gpu.memory_mib * MIB for gpu in state.inventory.gpus if gpu.memory_mib}
+    uses: dict[str, list[ContainerUse]] = defaultdict(list)
+    for use in state.usage.uses:
+        uses[use.tenant.uid].append(use)
+    holders = [tenant for tenant in state.tenants.by_uid.values() if tenant.grant.gpu_use()]
+    yield "agent_gpu_pods", (), len(holders)
+    for tenant in holders:
+        labels, own = (tenant.namespace, tenant.name), uses[tenant.uid]
+        # A card of unknown size counts as held whole.
+        grants = tenant.grant.gpu_use().items()
+        granted = (
+            mib * MIB / card_bytes[uuid] if uuid in card_bytes else 1 for uuid, mib in grants
+        )
+        yield "pod_gpus_granted", labels, sum(granted)
+        if own and all(use.used_bytes is not None and use.gpu in card_bytes for use in own):
+            used = ((use.used_bytes or 0) / card_bytes[use.gpu] for use in own)
+            yield "pod_gpus_used", labels, sum(used)
 
 
 def meter_samples(

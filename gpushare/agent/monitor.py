@@ -18,6 +18,7 @@ from gpushare.agent.state import AgentState
 from gpushare.agent.usage.accounts import Accounts
 from gpushare.agent.usage.attribution import SteadyOutside, attribute
 from gpushare.agent.usage.idle_file import IdleFile
+from gpushare.agent.usage.peaks import raise_peaks
 from gpushare.agent.usage.processes import Processes
 from gpushare.agent.usage.time_watch import TimeWatch
 from gpushare.agent.watch_plugins import Neighbours
@@ -153,6 +154,7 @@ class Monitor:
             self._attributed = inputs
             places = self._processes.locate({pid for r in readings for pid in r.process_bytes})
             state.usage = attribute(readings, places, state.tenants.by_uid.values())
+            state.peak_bytes = raise_peaks(state.peak_bytes, state.usage.uses)
         self._outside_mib = self._steady.update(state.usage.outside_mib)
 
     async def _survey(self) -> None:

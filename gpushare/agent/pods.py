@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from gpushare.kube.watch import Sink
 from gpushare.model.grant import ContainerGrant, Grant
 from gpushare.model.objects import Pod
-from gpushare.model.pod import UNFINISHED, container_statuses, read_pod
+from gpushare.model.pod import UNFINISHED, container_statuses, read_pod, workload_of
 
 # A pod must not be able to put off its eviction by asking for hours to shut down.
 _LONGEST_SHUTDOWN = 30
@@ -29,6 +29,7 @@ class Tenant:
     grace_seconds: int = _LONGEST_SHUTDOWN
     # Containers that have ended, or that the kubelet is holding back.
     resting: frozenset[str] = frozenset()
+    workload: str = ""
 
     def may_start(self, container: str) -> bool:
         return container not in self.running and container not in self.resting
@@ -76,6 +77,7 @@ def read_tenant(pod: Pod) -> Tenant | None:
         # At 0 the pod would leave the books while it still held its memory.
         min(max(wanted_seconds, 1), _LONGEST_SHUTDOWN),
         frozenset(resting),
+        workload=workload_of(pod),
     )
 
 

@@ -1,11 +1,13 @@
 """What the agent has found on its node. Only the monitor and compute control write it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gpushare.agent.devices.rdma import Selection
 from gpushare.agent.devices.readings import NvmlSnapshot
 from gpushare.agent.pods import Tenants
 from gpushare.agent.usage.attribution import Attribution
+from gpushare.agent.usage.gpu_time import UseKey
 from gpushare.model.inventory import Inventory
 
 
@@ -20,6 +22,7 @@ class AgentState:
     # The part of the inventory that the node's resources count.
     counted: Inventory = field(default_factory=Inventory)
     usage: Attribution = field(default_factory=Attribution)
+    peak_bytes: Mapping[UseKey, int] = field(default_factory=dict)
     # From compute control, for the inventory: the node's word, and the cards' by UUID.
     compute: str | None = None
     uncontrolled: dict[str, str] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from gpushare.model.wording import inert
 COMMANDS = {
     "status": "show who holds each GPU and NIC, and what still fits",
     "top": "show how much of its grant each container uses",
+    "usage": "show the GPU-hours that each team was granted and used",
     "explain": "say why a pod waits, and what would let it run",
     "resize": "give a running container more GPU memory",
     "dashboard": "serve a live page of GPUs, teams and the queue",

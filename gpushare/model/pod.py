@@ -146,6 +146,18 @@ def controller_of(pod: Pod) -> str | None:
     return next((owner["uid"] for owner in owners if owner.get("controller")), None)
 
 
+def workload_of(pod: Pod) -> str:
+    """As kubectl names it, such as deployment/web. It outlasts a Deployment's ReplicaSets."""
+    metadata = pod["metadata"]
+    owner = next((o for o in metadata.get("ownerReferences") or () if o.get("controller")), None)
+    if owner is None:
+        return f"pod/{metadata['name']}"
+    revision = f"-{(metadata.get('labels') or {}).get('pod-template-hash')}"
+    if owner["kind"] == "ReplicaSet" and owner["name"].endswith(revision):
+        return f"deployment/{owner['name'].removesuffix(revision)}"
+    return f"{owner['kind'].lower()}/{owner['name']}"
+
+
 def containers_in_order(spec: PodSpec) -> Iterator[tuple[Kind, ContainerSpec]]:
     """A pod's containers in the order that they start."""
     for container in spec.get("initContainers") or ():

@@ -42,6 +42,26 @@ def compute_metrics(ledger: Ledger) -> Iterator[Metric]:
     yield from (booked, offered)
 
 
+def usage_metrics(ledger: Ledger) -> Iterator[Metric]:
+    """What `gpushare usage` needs beside the agents' figures."""
+    members = GaugeMetricFamily(
+        "gpushare_namespace_quota",
+        "1 for each quota that a namespace counts against, or for an empty one.",
+        labels=["namespace", "quota"],
+    )
+    for namespace in paced(ledger.namespaces):
+        for quota in [quota.name for quota in ledger.usage.quotas_over(namespace)] or [""]:
+            members.add_metric([namespace, quota], 1)
+    pods = GaugeMetricFamily(
+        "gpushare_node_gpu_pods", "Pods with GPUs, on a node that has any.", labels=["node"]
+    )
+    for name, state in paced(ledger.nodes.items()):
+        bound = (grant for uid, grant in state.grants.items() if state.pods[uid].node)
+        if count := sum(any(part.gpus for part in grant.containers) for grant in bound):
+            pods.add_metric([name], count)
+    yield from (members, pods)
+
+
 class Metrics(Collector):
     def __init__(self, ledger: Ledger, leadership: Leadership, waiting: Waiting) -> None:
         self._ledger, self._leadership, self._waiting = ledger, leadership, waiting
@@ -66,6 +86,7 @@ class Metrics(Collector):
         if leading:
             yield from self._quotas()
             yield from compute_metrics(self._ledger)
+            yield from usage_metrics(self._ledger)
             yield self._waiting_pods()
             yield self._unreadable()
 

@@ -3,16 +3,24 @@
 import json
 import re
 import subprocess
+import time
 
 import pytest
 import yaml
 
 from gpushare.sandbox import sources, tools
-from tests.cluster.agent_support import gpu_program, scrape
+from tests.cluster.agent_support import agents, gpu_program, inventory, scrape
 from tests.cluster.harness import wait_for
 from tests.cluster.harness_pods import pod
 
 ADDRESS = "127.0.0.1:9090"
+GRAFANA = {
+    "$node": ".*",
+    "$__rate_interval": "5m",
+    "$__range": "5m",
+    "$__interval": "1s",
+    "$__interval_ms": "1000",
+}
 TARGET_LABELS = {"namespace": "namespace", "pod": "name"}
 
 
@@ -106,6 +114,33 @@ def test_each_alert_is_quiet_while_all_is_well_and_then_fires(rendered, tmp_path
     promtool("test", "rules", tmp_path / "test.yaml")
 
 
+def check_usage_across_a_restart(cluster, namespace, query):
+    """`busy` and `small` run throughout. The command finds Prometheus by its Service."""
+    front = {"name": "front", "labels": {"app": "front"}}
+    plain = pod("front")
+    namespace.create(plain | {"metadata": front, "spec": plain["spec"] | {"hostNetwork": True}})
+    service = {"selector": front["labels"], "ports": [{"name": "web", "port": 9090}]}
+    namespace.create(
+        {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "prometheus"}, "spec": service}
+    )
+    namespace.wait_running("front")
+    wait_for(lambda: query("count(gpushare_pod_gpus_used)") == ["2"], "both pods to be scraped")
+    started = time.monotonic()
+    [agent] = agents(cluster)
+    cluster.system.exec(agent, "python", "-c", "import os; os.kill(1, 15)")
+    wait_for(lambda: not query("gpushare_agent_gpu_pods"), "the agent to stop")
+    wait_for(lambda: query("count(gpushare_pod_gpus_used)") == ["2"], "the agent to return")
+    seconds = int(time.monotonic() - started)
+    found = json.loads(cluster.gpushare("usage", f"--since={seconds}s", "-o", "json").stdout)
+    [row] = found["rows"]
+    card_seconds = seconds / inventory(cluster).gpus[0].memory_mib
+    assert (found["prometheus"], found["gaps"]) == (f"{namespace}/prometheus:web", [])
+    assert row["quota"] == "monitored"
+    assert row["grantedGpuHours"] * 3600 == pytest.approx(5120 * card_seconds, rel=0.02)
+    assert row["usedGpuHours"] * 3600 == pytest.approx((1024 + 470) * card_seconds, rel=0.02)
+    cluster.wait_until_serving()
+
+
 def test_prometheus_scrapes_the_sandbox_and_every_query_has_data(
     cluster, namespace, rendered, tmp_path, request
 ):
@@ -126,7 +161,7 @@ def test_prometheus_scrapes_the_sandbox_and_every_query_has_data(
             tools.prometheus(),
             f"--config.file={tmp_path}/prometheus.yaml",
             f"--storage.tsdb.path={tmp_path}/data",
-            f"--web.listen-address={ADDRESS}",
+            "--web.listen-address=:9090",
         ]
     )
 
@@ -157,8 +192,9 @@ def test_prometheus_scrapes_the_sandbox_and_every_query_has_data(
 
     for panel in rendered["dashboard"]["panels"]:
         for target in panel["targets"]:
-            expression = target["expr"].replace("$node", ".*").replace("$__rate_interval", "5m")
+            expression = re.sub(r"\$\w+", lambda found: GRAFANA[found[0]], target["expr"])
             wait_for(lambda e=expression: query(e), f"data for {expression}", timeout=30)
+    check_usage_across_a_restart(cluster, namespace, query)
     for name in set(re.findall(r"gpushare_\w+", json.dumps(rendered["rules"]))):
         assert query(name), f"a rule reads {name}, which nothing exports"
     manual = (sources.CHART.parents[1] / "docs/reference/metrics.md").read_text()

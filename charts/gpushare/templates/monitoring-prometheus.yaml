@@ -1,5 +1,4 @@
 {{- define "gpushare.monitoringMetadata" -}}
-name: gpushare
 namespace: {{ .Release.Namespace }}
 labels:
   {{- merge (deepCopy .Values.monitoring.labels) (include "gpushare.labels" . | fromYaml) | toYaml | nindent 2 }}
@@ -9,6 +8,7 @@ labels:
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
+  name: gpushare
   {{- include "gpushare.monitoringMetadata" . | nindent 2 }}
 spec:
   selector:
@@ -23,7 +23,18 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
+  name: gpushare
   {{- include "gpushare.monitoringMetadata" . | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.recordingRules }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: gpushare-usage
+  {{- include "gpushare.monitoringMetadata" . | nindent 2 }}
+spec:
+  {{- .Files.Get "files/recording-rules.yaml" | nindent 2 }}
 {{- end }}

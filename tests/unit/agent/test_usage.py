@@ -2,12 +2,16 @@ from dataclasses import replace
 
 import pytest
 
+from gpushare.agent import metrics
 from gpushare.agent.pods import read_tenant
 from gpushare.agent.settings import OveruseSettings
-from gpushare.agent.usage.attribution import SteadyOutside, attribute
+from gpushare.agent.state import AgentState
+from gpushare.agent.usage.attribution import ContainerUse, SteadyOutside, attribute
 from gpushare.agent.usage.overuse import Approval, Overuse
+from gpushare.agent.usage.peaks import raise_peaks
 from gpushare.agent.usage.processes import Processes, container_ids
 from gpushare.hook.account import GpuAccount
+from gpushare.model.inventory import Inventory
 from gpushare.model.sizes import MIB
 from tests.unit.agent.builders import part, pod, reading, tenant, write
 
@@ -185,3 +189,44 @@ def test_only_an_excess_that_came_with_approved_memory_is_excused(looks, excused
         account = GpuAccount(charged, 0, 0, 0, last_change=1, tickets=1)
         approval = approval.after(account, measured, account, granted=4000)
     assert approval.excused == excused
+
+
+def pod_figures(state):
+    samples = metrics.container_samples(state, {})
+    return {name: value for name, _, value in samples if name.startswith(("pod_", "agent_"))}
+
+
+def test_a_pod_is_charged_its_booking_and_nothing_is_said_before_the_pods_are_listed():
+    state = AgentState("node", inventory=Inventory(gpus=(reading().card.gpu,)))
+    state.tenants.put(pod("p", part("prepare", {"A": 8000}, kind="init"), part(gpus={"A": 4000})))
+    assert pod_figures(state) == {}
+    state.tenants.synced(True)
+    state.usage = attribute((), {}, state.tenants.by_uid.values())
+    assert pod_figures(state) == {"agent_gpu_pods": 1, "pod_gpus_granted": 0.5}
+    found = [reading(processes={7: 2000})]
+    state.usage = attribute(found, {7: ("p-main",)}, state.tenants.by_uid.values())
+    assert pod_figures(state)["pod_gpus_used"] == 0.125
+
+
+def test_a_peak_outlasts_lower_and_missing_readings_but_not_its_container():
+    holder, peaks = tenant("p", part(gpus={"A": 4000})), {}
+    for used, peak in (None, None), (5, 5), (9, 9), (2, 9), (None, 9):
+        peaks = raise_peaks(peaks, [ContainerUse(holder, "main", "A", 10, used)])
+        assert peaks.get(("p", "main", "A")) == peak
+    assert raise_peaks(peaks, []) == {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "workload"),
+    [
+        ("ReplicaSet", "web-7d9f", "deployment/web"),
+        ("ReplicaSet", "bare", "replicaset/bare"),
+        ("Job", "train", "job/train"),
+        (None, None, "pod/p"),
+    ],
+)
+def test_a_pods_workload_is_named_as_kubectl_names_it(kind, name, workload):
+    found = pod("p", part(gpus={"A": 4000}))
+    owner = {"kind": kind, "name": name, "uid": "u", "controller": bool(kind)}
+    found["metadata"] |= {"ownerReferences": [owner], "labels": {"pod-template-hash": "7d9f"}}
+    assert read_tenant(found).workload == workload

@@ -1,0 +1,1 @@
+"""Who held and used the GPUs over a period, from Prometheus."""
