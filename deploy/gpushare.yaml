@@ -121,6 +121,7 @@ data:
       contextOverhead: "auto"
     queue:
       patienceSeconds: 300
+    tickets: true
     certManager: false
     certificateSeconds: 7776000
   kube-scheduler.yaml: |
@@ -431,6 +432,42 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---
+# Source: gpushare/templates/dra.yaml
+# The policies below narrow its writes to its own node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpushare-agent-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [delete]}
+  # To have the kubelet try a pod's tickets again.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # To tell an upgrade from an uninstall.
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [gpushare-agent, gpushare-agent-rdma], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: ["gpushare"], verbs: [get]}
+---
+# Source: gpushare/templates/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpushare-scheduler-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+rules:
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
+  # The templates' owner.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [gpushare-scheduler], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
+---
 # Source: gpushare/templates/scheduler-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -538,6 +575,34 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare
 subjects:
   - {kind: ServiceAccount, name: gpushare-agent, namespace: gpushare}
 
+---
+# Source: gpushare/templates/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpushare-agent-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare-agent-tickets}
+subjects:
+  - {kind: ServiceAccount, name: gpushare-agent, namespace: gpushare}
+---
+# Source: gpushare/templates/dra.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpushare-scheduler-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare-scheduler-tickets}
+subjects:
+  - {kind: ServiceAccount, name: gpushare-scheduler, namespace: gpushare}
 ---
 # Source: gpushare/templates/scheduler-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -670,8 +735,8 @@ spec:
         gpushare.io/enabled: "true"
       tolerations:
         - operator: Exists
-      # Long enough for an Allocate that is waiting for the API server.
-      terminationGracePeriodSeconds: 75
+      # 30 days. After an uninstall, pods with DRA tickets can end only while the agent stays.
+      terminationGracePeriodSeconds: 2592000
       containers:
         - name: agent
           image: gpushare:0.2.0
@@ -679,7 +744,7 @@ spec:
           args:
             - agent
             - --node=$(NODE_NAME)
-            - "--settings={\"cdiKind\":\"\",\"deviceHandover\":\"envvar\",\"driverRoot\":\"/\",\"excludeGpus\":[],\"nodeSelector\":{\"gpushare.io/enabled\":\"true\"},\"overuse\":{\"action\":\"warn\",\"graceSeconds\":60},\"rdma\":{\"enabled\":true,\"nics\":[],\"rates\":{}},\"toolkitMode\":\"auto\"}"
+            - "--settings={\"cdiKind\":\"\",\"deviceHandover\":\"envvar\",\"dra\":{\"contextOverhead\":\"auto\",\"daemonSet\":\"gpushare-agent\"},\"driverRoot\":\"/\",\"excludeGpus\":[],\"nodeSelector\":{\"gpushare.io/enabled\":\"true\"},\"overuse\":{\"action\":\"warn\",\"graceSeconds\":60},\"rdma\":{\"enabled\":true,\"nics\":[],\"rates\":{}},\"toolkitMode\":\"auto\"}"
           env:
             - name: NODE_NAME
               valueFrom:
@@ -693,6 +758,7 @@ spec:
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 180
+            terminationGracePeriodSeconds: 75
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -702,6 +768,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 20
             timeoutSeconds: 10
+            terminationGracePeriodSeconds: 75
           resources:
             limits:
               memory: 512Mi
@@ -724,6 +791,8 @@ spec:
             - {name: pods, mountPath: /host/kubelet/pods, mountPropagation: HostToContainer}
             # Idle times outlast the agent here.
             - {name: run, mountPath: /host/run}
+            - {name: plugins-registry, mountPath: /host/kubelet/plugins_registry}
+            - {name: cdi, mountPath: /host/cdi}
             - {name: sysfs, mountPath: /host/sys, readOnly: true}
             - {name: dev, mountPath: /host/dev, readOnly: true}
             # For a toolkit that ignores the variable in unprivileged containers.
@@ -737,6 +806,10 @@ spec:
           hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
         - name: run
           hostPath: {path: /run/gpushare, type: DirectoryOrCreate}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
         - name: sysfs
           hostPath: {path: "/sys", type: Directory}
         - name: dev
@@ -770,7 +843,7 @@ spec:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/name: gpushare
       annotations:
-        checksum/config: 8a41cce1604b02f5844430cdacfeb64a4cae9a6e930195f0591185f59426e79b
+        checksum/config: 03921e04d79c9573551379b7147c16d8a9a35954c5ccbe2ea1f62467a9b72a1b
     spec:
       serviceAccountName: gpushare-scheduler
       priorityClassName: "system-cluster-critical"
@@ -1449,6 +1522,70 @@ spec:
       message: a gpushare agent may change only gpushare.io/inventory, gpushare.io/gpu-memory and the labels that describe cards
       reason: Forbidden
 ---
+# Source: gpushare/templates/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpushare-agent-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [CREATE, DELETE], resources: [resourceslices]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:gpushare:gpushare-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([""])[0]
+    - {name: wakes, expression: request.operation == "UPDATE"}
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: "request.operation == 'CREATE' ? dyn(object) : dyn(oldObject)"}
+  validations:
+    - expression: variables.node != "" && variables.old.spec.?nodeName.orValue("") == variables.node
+      message: a gpushare agent may change only the tickets and pods of its own node
+      reason: Forbidden
+    - expression: variables.wakes || variables.old.spec.driver == "gpushare.io"
+      message: a gpushare agent may change only the slices of the driver gpushare.io
+      reason: Forbidden
+    - expression: >-
+        !variables.wakes || (variables.new.status == variables.old.status &&
+        variables.old.spec.?resourceClaims.orValue([]).exists(claim,
+        claim.?resourceClaimTemplateName.orValue("") == "gpushare-ticket") &&
+        variables.new.metadata.all(k, k in ["annotations","managedFields","resourceVersion"] || (k in variables.old.metadata && variables.new.metadata[k] == variables.old.metadata[k])) && variables.old.metadata.all(k, k in ["annotations","managedFields","resourceVersion"] || k in variables.new.metadata) &&
+        variables.new.metadata.?annotations.orValue({}).all(k, k in ["gpushare.io/retry"] || (k in variables.old.metadata.?annotations.orValue({}) && variables.new.metadata.?annotations.orValue({})[k] == variables.old.metadata.?annotations.orValue({})[k])) && variables.old.metadata.?annotations.orValue({}).all(k, k in ["gpushare.io/retry"] || k in variables.new.metadata.?annotations.orValue({})))
+      message: a gpushare agent may change only gpushare.io/retry, and only on a pod with a ticket
+      reason: Forbidden
+---
+# Source: gpushare/templates/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpushare-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [resourceclaims/status]}
+  validations:
+    - expression: >-
+        size(object.status.?reservedFor.orValue([])) < 2 ||
+        !object.status.?allocation.?devices.?results.orValue([]).exists(result, result.driver == "gpushare.io")
+      message: this claim is another pod's gpushare ticket, and cannot be shared
+      reason: Forbidden
+
+---
 # Source: gpushare/templates/scheduler-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1561,6 +1698,35 @@ spec:
   policyName: gpushare-agent
   validationActions: [Deny]
 
+---
+# Source: gpushare/templates/dra.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpushare-agent-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  policyName: gpushare-agent-tickets
+  validationActions: [Deny]
+---
+# Source: gpushare/templates/dra.yaml
+# The kubelet would give a second pod a prepared ticket's devices without asking the agent.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpushare-tickets
+  labels:
+    app.kubernetes.io/name: gpushare
+    app.kubernetes.io/instance: gpushare
+    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/managed-by: Helm
+spec:
+  policyName: gpushare-tickets
+  validationActions: [Deny]
 ---
 # Source: gpushare/templates/scheduler-policy.yaml
 # The scheduler's right to patch pods and Jobs would otherwise let it change any image.

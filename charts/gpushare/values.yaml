@@ -16,8 +16,8 @@ commonLabels: {}
 # -- The RuntimeClass of NVIDIA's container toolkit, for GPU pods and the agent.
 # Empty where it is the default runtime.
 runtimeClassName: nvidia
-# -- How GPUs are handed to the container runtime: envvar, volume-mounts, cdi or runtime.
-# With runtime, GPU pods outlive a reboot. See docs/reference/device-handover.md.
+# -- How GPUs are handed to the container runtime: envvar, volume-mounts, cdi, runtime or dra.
+# With the last two, GPU pods outlive a reboot. See docs/reference/device-handover.md.
 deviceHandover: envvar
 # -- How NVIDIA's toolkit takes a GPU: as a CDI device (cdi), or by its bare UUID (legacy).
 # With auto, each agent tells for its own node. See docs/reference/device-handover.md.
