@@ -23,7 +23,7 @@ class SlotView(NamedTuple):
 
     @property
     def marks(self) -> list[int]:
-        """How many each stream that has a lane was given."""
+        """Each lane's last, which counts the launches before it."""
         return [submitted for submitted, _ in self.lanes[:STREAM_LANES] if submitted]
 
     @property

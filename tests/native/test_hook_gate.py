@@ -125,9 +125,9 @@ def test_the_queue_is_bounded_unless_the_gate_says_otherwise(container):
 
 
 def leave_launches_unmarked(container, puppet) -> HostWord:
-    """Short kernels widen the window. The stream is then busy, so no launch is its first."""
+    """A long target widens the window. The stream is then busy, so no launch is its first."""
     container.set_gate(OPEN, target_ms=10_000)
-    puppet.launch(MS // 5, 100)
+    puppet.launch(MS, 100)
     puppet.cuStreamSynchronize(0)
     word = HostWord(puppet)
     word.block(0)
