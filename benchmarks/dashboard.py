@@ -29,6 +29,12 @@ from tests.fakes.installed import InstalledCluster
 NODES, WAITING = 1000, 200
 MOST_RATIO, MOST_MIB = 1.5, 500
 CHANGES_A_SECOND = 20
+_UNTIL_FIRST_NODE = """new Promise((painted) => {
+  const look = () => document.querySelector(".node")
+    ? requestAnimationFrame(() => setTimeout(painted))
+    : setTimeout(look, 20);
+  look();
+})"""
 
 
 def add_pod(api, pod):
@@ -79,26 +85,37 @@ def status_seconds(kubeconfig):
         "json",
         f"--kubeconfig={kubeconfig}",
     ]
-    began = time.perf_counter()
+    began, before = time.perf_counter(), os.times()
     env = os.environ | {"NO_PROXY": "*", "no_proxy": "*"}
     subprocess.run(command, stdout=subprocess.DEVNULL, check=True, env=env)
-    return time.perf_counter() - began
+    after = os.times()
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+    return time.perf_counter() - began, cpu
 
 
 def open_until_usable(page, address):
     """The totals and the first nodes are painted."""
     page.goto(address)
-    page.get_by_text(f"{20 * NODES:,} pods on {8 * NODES:,} GPUs").wait_for()
-    page.get_by_label("node-0", exact=True).wait_for()
-    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    # Playwright's own waits look only twice a second, and search the whole page each time.
+    page.evaluate(_UNTIL_FIRST_NODE)
+    assert f"{20 * NODES:,} pods on {8 * NODES:,} GPUs" in page.locator(".tiles").text_content()
 
 
 def usable_seconds(browser, kubeconfig):
     with new_page(browser) as page:
-        began = time.perf_counter()
+        before, began = browser_cpu_seconds(browser), time.perf_counter()
         with dashboard(kubeconfig) as running:
             open_until_usable(page, running.address)
-            return time.perf_counter() - began
+            passed, cpu = time.perf_counter() - began, cpu_seconds(running.process.pid)
+            spent = browser_cpu_seconds(browser)
+            return passed, cpu + sum(now - before.get(pid, 0) for pid, now in spent.items())
+
+
+def browser_cpu_seconds(browser):
+    found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return {process["id"]: process["cpuTime"] for process in found}
 
 
 def cpu_seconds(pid):
@@ -145,12 +162,16 @@ def main():
         with chromium() as browser:
             for _ in range(args.rounds):
                 status, page = status_seconds(kubeconfig), usable_seconds(browser, kubeconfig)
-                ratios.append(page / status)
-                print(f"status {status:.1f} s, page {page:.1f} s: {ratios[-1]:.2f}", flush=True)
+                ratios.append([ours / theirs for ours, theirs in zip(page, status, strict=True)])
+                line = (
+                    "status {:.1f} s ({:.1f} s of CPU), page {:.1f} s ({:.1f} s with the browser's)"
+                )
+                print(line.format(*status, *page), flush=True)
             mib = keep_open(browser, kubeconfig, api, pods, args)
-    print(f"ratio {median(ratios):.2f} (target: at most {MOST_RATIO})")
+    ratio, by_cpu = map(median, zip(*ratios, strict=True))
+    print(f"ratio {ratio:.2f} (target: at most {MOST_RATIO}), and by CPU time {by_cpu:.2f}")
     print(f"peak memory {mib} MiB (target: under {MOST_MIB})")
-    return median(ratios) > MOST_RATIO or mib >= MOST_MIB
+    return ratio > MOST_RATIO or mib >= MOST_MIB
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     # What the watches would log is on the page.
     logging.basicConfig(format="gpushare: %(message)s", level=logging.ERROR)
-    server = DashboardServer(args.kubeconfig, *_contexts(args.kubeconfig, args.context))
+    contexts, first = _contexts(args.kubeconfig, args.context)
     with _listen(args.port) as listener:
         port, key = listener.getsockname()[1], access.new_key()
         address = access.address(port, key)
@@ -41,7 +41,7 @@ def main(args: argparse.Namespace) -> int:
             file=sys.stderr,
         )
         with nullcontext() if args.no_browser else opened_in_browser(address):
-            app = server.application(port, key)
+            app = DashboardServer(args.kubeconfig, contexts, first).application(port, key)
             web.run_app(app, sock=listener, print=None, access_log=None, shutdown_timeout=1)
     return 0
 

@@ -1,7 +1,12 @@
-"""Stays connected to the kubeconfig's contexts that are being looked at."""
+"""Stays connected to the kubeconfig's contexts that are being looked at.
+
+They are followed in a thread of their own, since a picture or a dry run of a large cluster takes
+about a second, and typing in the page must not wait for that.
+"""
 
 import asyncio
 import logging
+import threading
 import time
 from dataclasses import dataclass
 from typing import NoReturn
@@ -30,27 +35,27 @@ class Link:
 
 
 class FollowedContext:
-    def __init__(self, kubeconfig: str | None, name: str | None) -> None:
+    def __init__(
+        self, kubeconfig: str | None, name: str | None, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._kubeconfig, self._name = kubeconfig, name
         self._connected: LiveCluster | None = None
         self._last_whole: LiveCluster | None = None
         self._failure: BaseException | None = None
-        self._wanted = asyncio.Event()
         self.asked = time.monotonic()
-        self.task = asyncio.create_task(self._run())
+        self.task = asyncio.run_coroutine_threadsafe(self._run(), loop)
 
     def ask(self) -> tuple[Link, LiveCluster | None]:
         """Unless the link is live, the cluster is as it was last seen."""
         self.asked = time.monotonic()
-        self._wanted.set()
         if connected := self._connected:
-            if connected.watches.listed:
-                self._last_whole, self._failure = connected, None
+            if connected.ready:
+                self._last_whole = connected
             if trouble := connected.watches.trouble():
                 return _link_after(trouble), self._last_whole
-        if self._failure:
-            return _link_after(self._failure), self._last_whole
-        return Link("live" if self._last_whole else "loading"), self._last_whole
+            if connected.ready:
+                return Link("live"), connected
+        return _link_after(self._failure) if self._failure else Link("loading"), self._last_whole
 
     async def _run(self) -> NoReturn:
         pause = 0.5
@@ -59,12 +64,12 @@ class FollowedContext:
                 await self._connect()
             except Exception as error:
                 self._note(_cause(error))
-            self._connected = None
+            self._connected, failed = None, time.monotonic()
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE)
             # A login may open a window, which nobody wants while they are away.
-            self._wanted.clear()
-            await self._wanted.wait()
+            while self.asked < failed:
+                await asyncio.sleep(0.2)
 
     def _note(self, error: BaseException) -> None:
         if str(error) != str(self._failure) and not isinstance(error, ApiError | NotInstalledError):
@@ -84,20 +89,27 @@ class FollowedContexts:
     def __init__(self, kubeconfig: str | None) -> None:
         self._kubeconfig = kubeconfig
         self._followed: dict[str | None, FollowedContext] = {}
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def get(self, name: str | None) -> FollowedContext:
         for other, context in list(self._followed.items()):
             if other != name and time.monotonic() - context.asked > _KEPT_SECONDS:
                 self._followed.pop(other).task.cancel()
         if name not in self._followed:
-            self._followed[name] = FollowedContext(self._kubeconfig, name)
+            self._followed[name] = FollowedContext(self._kubeconfig, name, self._loop)
         return self._followed[name]
 
     async def close(self) -> None:
-        tasks = [context.task for context in self._followed.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(_end_tasks(), self._loop))
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+
+async def _end_tasks() -> None:
+    tasks = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _cause(error: BaseException) -> BaseException:

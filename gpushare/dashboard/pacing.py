@@ -19,9 +19,9 @@ class Pace:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        began = time.process_time()
+        began = time.thread_time()
         try:
             yield
         finally:
-            rest = _REST_FOR_EACH_SECOND * (time.process_time() - began)
+            rest = _REST_FOR_EACH_SECOND * (time.thread_time() - began)
             self._next = time.monotonic() + max(rest, self._least_seconds)

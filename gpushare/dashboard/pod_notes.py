@@ -41,6 +41,9 @@ class PodNotes:
         for notes in (self._unplaced, self._agents, self.unstarted):
             notes.pop(uid, None)
 
+    def is_unplaced(self, uid: str) -> bool:
+        return uid in self._unplaced
+
     def unplaced(self, uid: str) -> Pod | None:
         stored = self._unplaced.get(uid)
         return orjson.loads(stored) if stored else None

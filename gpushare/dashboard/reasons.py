@@ -40,7 +40,7 @@ class WaitReasons:
         self._refreshing = Pace(0.5)
 
     def of(self, uid: str) -> Explanation | None:
-        """The latest answer. Asking keeps it up to date."""
+        """The latest answer, for any thread. Asking keeps it up to date."""
         pod, resource = self._survey.ledger.pods.get(uid), self._notes.unplaced(uid)
         if pod is None or resource is None:
             return None
@@ -49,27 +49,38 @@ class WaitReasons:
             *(pod.pending.gates, pod.pending.node_rules, pod.pending.controller),
             *(pod.labels.get(names.POOLS_DIGEST), unschedulable_message(resource)),
         )
-        answer = self._answers.setdefault(kind, _SharedReason(uid, 0))
+        answer = self._answers.setdefault(kind, _SharedReason(uid, time.monotonic()))
         answer.uid, answer.shown = uid, time.monotonic()
         return answer.told
 
     async def run(self) -> NoReturn:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            oldest = time.monotonic() - _KEPT_SECONDS
-            self._answers = {kind: a for kind, a in self._answers.items() if a.shown > oldest}
-            if unanswered := [answer for answer in self._answers.values() if not answer.told]:
-                self._work_out(unanswered)
-            if self._refreshing.due:
+            shown = self._still_shown()
+            if unanswered := [answer for answer in shown if not answer.told]:
+                # The agents' answers must get through between long ones.
+                await asyncio.sleep(self._work_out(unanswered) / 2)
+            elif self._refreshing.due:
                 with self._refreshing.working():
-                    old = (a for a in self._answers.values() if a.changes != self._changes())
+                    old = (answer for answer in shown if answer.changes != self._changes())
                     self._work_out(sorted(old, key=lambda answer: answer.changes))
 
-    def _work_out(self, answers: list[_SharedReason]) -> None:
-        """At least the first. Nothing else runs meanwhile."""
-        end = time.monotonic() + _BATCH_SECONDS
+    def _still_shown(self) -> list[_SharedReason]:
+        """Of pods that still wait."""
+        oldest, shown = time.monotonic() - _KEPT_SECONDS, []
+        for kind, answer in self._answers.copy().items():
+            if answer.shown < oldest:
+                del self._answers[kind]
+            elif self._notes.is_unplaced(answer.uid):
+                shown.append(answer)
+        return shown
+
+    def _work_out(self, answers: list[_SharedReason]) -> float:
+        """At least the first. Gives the seconds that it took, in which its loop stood still."""
+        began = time.monotonic()
         for answer in answers:
             if resource := self._notes.unplaced(answer.uid):
                 answer.told, answer.changes = explain(self._survey, resource), self._changes()
-            if time.monotonic() > end:
+            if time.monotonic() - began > _BATCH_SECONDS:
                 break
+        return time.monotonic() - began

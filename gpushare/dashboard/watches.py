@@ -52,13 +52,11 @@ class _Watched:
         if error.status == 401:
             raise error
         # A version that has expired only calls for a new list.
-        if error.status != 410:
-            self.failure = error
+        self.failure = self.trouble() if error.status == 410 else error
 
     def trouble(self) -> ApiError | None:
-        if self.synced_since and time.monotonic() - self.synced_since > _STEADY_SECONDS:
-            self.failure = None
-        return self.failure
+        since = self.synced_since
+        return None if since and time.monotonic() - since > _STEADY_SECONDS else self.failure
 
 
 class ClusterWatches:

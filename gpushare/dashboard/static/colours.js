@@ -1,6 +1,6 @@
 // A team keeps its colour for as long as the page is open.
 
-const COLOURS = 10;
+export const COLOURS = 10;
 const given = new Map();
 
 export function assignColours(teams) {

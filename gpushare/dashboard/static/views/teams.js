@@ -6,7 +6,7 @@ import { number, rate, size, some } from "../format.js";
 import { href, route } from "../route.js";
 import { empty, isFiltered, noMatch, share, table, tag, teamLink, teamName } from "./parts.js";
 
-const MOST_AT_THE_SIDE = 8;
+const MOST_AT_THE_SIDE = 6;
 
 export function teams({ summary }) {
   const words = route.q.toLowerCase().split(/\s+/);

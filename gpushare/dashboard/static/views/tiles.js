@@ -1,6 +1,6 @@
 // The cluster in five figures.
 
-import { colour } from "../colours.js";
+import { COLOURS, colour } from "../colours.js";
 import { h } from "../dom.js";
 import { age, counted, number, percent, size, some } from "../format.js";
 import { NO_FILTERS, href } from "../route.js";
@@ -20,14 +20,13 @@ function tile(label, leadsTo, figure, tone, ...below) {
 const note = (...parts) => parts.filter(Boolean).map((part) => h("span.note", part));
 
 function memory({ pods, memory_mib, teams, gpus }) {
-  const parts = teams.filter((team) => team.coloured_mib).map((team) =>
-    h("span", {
-      key: team.id,
-      title: `${teamName(team.id)}: ${size(team.coloured_mib)}`,
-      "--colour": colour(team.id),
-      "--width": share(team.coloured_mib, memory_mib),
-    }),
-  );
+  const part = (name, mib, tint) =>
+    h("span", { key: name, title: `${name}: ${size(mib)}`, "--colour": tint, "--width": share(mib, memory_mib) });
+  const holding = teams.filter((team) => team.coloured_mib);
+  const parts =
+    holding.length > COLOURS
+      ? part(counted(holding.length, "team"), pods.granted_mib, "var(--accent)")
+      : holding.map((team) => part(teamName(team.id), team.coloured_mib, colour(team.id)));
   const whole = pods.measured_mib === pods.granted_mib;
   const used = `${size(pods.used_mib)} used${whole ? "" : ` of ${size(pods.measured_mib)} measured`}`;
   return tile(
@@ -35,7 +34,7 @@ function memory({ pods, memory_mib, teams, gpus }) {
     { tab: "teams" },
     [size(pods.granted_mib), h("small", ` of ${size(memory_mib)} · ${percent(pods.granted_mib, memory_mib)}`)],
     null,
-    h("span.stack", { class: parts.length > 20 && "dense" }, parts),
+    h("span.stack", parts),
     note(`${counted(pods.placed, "pod")} on ${counted(gpus, "GPU")}${pods.measured_mib ? ` · ${used}` : ""}`),
   );
 }
