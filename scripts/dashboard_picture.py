@@ -78,7 +78,7 @@ def main() -> None:
             page.get_by_text("in 2 pods").wait_for()
             page.get_by_text("Working out why").first.wait_for(state="detached")
             shot = Image.open(io.BytesIO(page.screenshot()))
-    shot.convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(PICTURE, optimize=True)
+    shot.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(PICTURE, optimize=True)
 
 
 if __name__ == "__main__":

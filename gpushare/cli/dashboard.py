@@ -62,7 +62,7 @@ def _listen(port: int | None) -> socket.socket:
     except OSError as error:
         if port is None:
             return _listen(0)
-        why = os.strerror(error.errno or 0).lower()
+        why = str(error.strerror).partition(" (")[0].lower()
         raise GpushareError(f"cannot listen on port {port}: {why}. Try another --port") from None
 
 

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from gpushare.model.cards.compute import ComputeGrant
 from tests.browser.chromium import chromium, new_page, own_network
 from tests.dashboards import dashboard, write_kubeconfig
 from tests.fakes.http_api import serving
@@ -22,7 +23,8 @@ def cluster(browser):
     with serving() as api:
         made = InstalledCluster(api)
         made.node("gpu-0", 16, 16, model=HOSTILE, faults={1: HOSTILE})
-        made.run("guest/lab", 12, "gpu-0/0", used=5)
+        times = {"gpu_time_ratio": 0, "gpu_idle_seconds": 9 * 3600}
+        made.run("guest/lab", 12, "gpu-0/0", used=5, compute=ComputeGrant(True, 30, 50), **times)
         for number in range(1, 60):
             made.node(f"gpu-{number}", 16)
             made.run(f"team/job-{number}", 12, f"gpu-{number}/0", used=number % 12)
@@ -81,7 +83,11 @@ def test_a_link_has_no_key_and_opens_for_a_colleague_who_has_their_own(
     page.get_by_role("link", name="gpu-0", exact=True).click()
     expect(page.locator("#details")).to_contain_text(f"Unavailable: {HOSTILE}")
     assert page.locator("#main img, #details img").count() == 0
-    link = page.url
+    for fact in ("idle for 9h", "compute 30%, at most 50%", "5Gi of 12Gi · 0% time"):
+        expect(page.locator("#details")).to_contain_text(fact)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.get_by_role("button", name="Copy link").click()
+    link = page.evaluate("navigator.clipboard.readText()")
     assert link == f"{running.origin}/#context=east&node=gpu-0"
     assert page.context.cookies() == []
 
@@ -106,7 +112,7 @@ def test_teams_pods_themes_and_the_states_of_other_contexts(page):
     expect(granted_to_ceiling).to_contain_text(["708Gi", "330Gi", "600Gi", "108Gi", "800Gi"])
     page.get_by_role("link", name="Idle grants").click()
     idle = [f"team/job-{number}" for number in (12, 24, 36, 48)]
-    expect(page.get_by_role("rowheader")).to_have_text(idle)
+    expect(page.get_by_role("rowheader")).to_have_text(["guest/lab", *idle])
 
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")

@@ -74,14 +74,15 @@ class InstalledCluster:
             created = f"{datetime.now(UTC) - timedelta(seconds=waited):%Y-%m-%dT%H:%M:%SZ}"
             self.api.patch(f"{pods}/{name}", {"metadata": {"creationTimestamp": created}})
 
-    def bind(self, pod, gi, *cards, used=None, gbps=0, hours=0, **metrics):
+    def bind(self, pod, gi, *cards, used=None, gbps=0, hours=0, compute=None, **metrics):
         """``used`` is for each card. Further keywords are more of a container's metrics."""
         (namespace, name), node = pod.split("/"), cards[0].partition("/")[0]
         gpus = [self._gpus[card] for card in cards]
         grants = tuple(GpuGrant(gpu.uuid, gpu.model, int(gi * GI)) for gpu in gpus)
         nics = (NicGrant("mlx5_0", gbps),) if gbps else ()
         time = datetime.now(UTC) - timedelta(hours=hours)
-        annotations = Grant(time, (ContainerGrant("main", gpus=grants, nics=nics),)).annotations()
+        granted = ContainerGrant("main", gpus=grants, nics=nics, compute=compute)
+        annotations = Grant(time, (granted,)).annotations()
         binding = {"metadata": {"annotations": annotations}, "target": {"name": node}}
         self.api.create(f"{path_of(pod)}/binding", binding)
         self.api.patch(f"{path_of(pod)}/status", {"status": _READY})

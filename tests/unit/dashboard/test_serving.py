@@ -55,6 +55,7 @@ def running(apis, folder):
     browser = f'"{Path(sys.executable).as_posix()}" "{(folder / "browser.py").as_posix()}" %s'
     with dashboard(kubeconfig, ["--port=0"], BROWSER=browser) as started:
         yield started
+    assert sys.platform == "win32" or started.process.returncode == 0
 
 
 def request(running, path, method="GET", **headers):

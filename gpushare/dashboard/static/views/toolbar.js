@@ -28,7 +28,7 @@ export function toolbar({ gpus, teams, pods, models }) {
         "aria-label": "Search",
         "aria-keyshortcuts": "/",
         placeholder: "Search pods and nodes  ( / )",
-        maxlength: 1000,
+        maxlength: 600,
         autocomplete: "off",
         spellcheck: "false",
         value: route.q,
