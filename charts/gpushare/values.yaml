@@ -33,6 +33,7 @@ driverLimits: false
 
 compute:
   # -- Experimental: divide GPUs' time on nodes labelled `gpushare.io/compute=true`.
+  # See docs/tasks/sharing-compute.md.
   enabled: false
   # -- How much work a container may have queued on a contended GPU. Keep it above the GPU's own
   # time slice. More makes critical containers wait longer.
