@@ -36,6 +36,7 @@ struct gs_contender {
     struct gs_pace alone, shared;
     double uncharged; /* what its launches beside others will have cost */
     double lead;      /* its virtual time less that of the one furthest behind */
+    double drain, draining; /* what it has used behind a closed gate: lately, and this time */
     double cap_spent, priority_spent; /* what its two buckets lack */
     bool capped, demoted;
 };

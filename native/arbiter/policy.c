@@ -10,6 +10,7 @@ static const double TURN = 0.025, CREDIT = 0.05, MOST_DEBT = 1, CREDIT_LIFE = 1;
 static const double QUICK_TICKS_AFTER = 0.1;
 static const double LIGHT_DUTY = 0.7, LIGHT_SPEED = 0.7;
 static const uint64_t PROBE_EVERY_NS = 500000000, PROBE_NS = 25000000;
+static const double LONG_DRAIN = 0.012, LONGEST_PAUSE_KEPT = 0.05;
 static const double SCALE_NEAR_PRIORITY = 0.5, SCALE_ADDED_IF_LIGHT = 2, MOST_SCALE = 4;
 static const double CAP_DEPTH = 0.1, PRIORITY_SPAN = 2;
 /* An empty bucket fills this far before it counts again, or turns would last one tick. */
@@ -60,6 +61,16 @@ static bool spend(double *spent, double amount, double depth, bool was_empty)
     return *spent > depth - (was_empty ? gs_min(REFILL, depth / 2) : 0);
 }
 
+static void time_drain(struct gs_contender *one)
+{
+    if (one->mode == GS_GATE_CLOSED && one->signs.busy) {
+        one->draining += one->charge;
+    } else if (one->draining > 0) {
+        one->drain = (one->drain + one->draining) / 2;
+        one->draining = 0;
+    }
+}
+
 static void keep_accounts(const struct card *card)
 {
     bool busy = gs_charge(card->all, card->count, card->elapsed), someone_waits = false;
@@ -72,6 +83,7 @@ static void keep_accounts(const struct card *card)
             one->watched += card->elapsed;
             one->waited += one->signs.waiting ? card->elapsed : 0;
         }
+        time_drain(one);
         double paid = one->holds && !busy && someone_waits ? card->elapsed : one->charge;
         double weight = one->terms.weight;
         one->lead += paid / weight;
@@ -99,6 +111,22 @@ static void weigh(struct card *card, bool probing)
             !probing && contends(one) && gs_duty(one) < LIGHT_DUTY &&
             gs_speed_beside_others(one) > gs_max(LIGHT_SPEED, one->terms.weight / card->weights);
     }
+}
+
+/* What is slow to drain would enter at each short pause of another, and outstay it. So once `next`
+ * is a whole drain ahead, the other keeps the card through its pause, and pays for it. */
+static struct gs_contender *or_one_that_pauses(const struct card *card, struct gs_contender *next)
+{
+    if (!next || next->drain <= LONG_DRAIN || next->holds || has_priority(next))
+        return next;
+    for (unsigned i = 0; i < card->count; i++) {
+        struct gs_contender *other = card->all[i];
+        if (!other->wants && !other->capped && other->terms.role != GS_MEASURED &&
+            (next->lead - other->lead) * next->terms.weight > next->drain &&
+            idle_for(card, other) < gs_min(next->drain, LONGEST_PAUSE_KEPT))
+            return other;
+    }
+    return next;
 }
 
 static double place_in_line(const struct card *card, const struct gs_contender *one)
@@ -165,21 +193,22 @@ static enum gs_gate_mode mode_of(const struct gs_contender *one, const struct gs
         bool over_half_full = one->priority_spent < PRIORITY_SPAN * one->terms.weight / 2;
         return over_half_full && !has_cap(one) ? GS_GATE_UNBOUNDED : GS_GATE_OPEN;
     }
-    if (!holder || one == holder)
+    if (!holder || one->holds)
         return GS_GATE_OPEN;
     bool needs_no_turn = !one->wants || one->light;
     return needs_no_turn && one->lead < holder->lead && !has_priority(holder) ? GS_GATE_OPEN
                                                                               : GS_GATE_CLOSED;
 }
 
-/* A hook judges its queue by how long a mark takes, and others' slices add to that. So the target is
- * longer for one that runs beside others, or its processes would be left a kernel a slice. It is
+/* A hook judges its queue by how long a mark takes, and others' slices add to that. So the target
+ * is longer for one that runs beside others, or its processes would be left a kernel a slice. It is
  * shorter where a critical container may have to wait for the queue. */
 static double queue_scale(const struct gs_contender *one, bool near_priority)
 {
     if (near_priority && one->terms.role != GS_CRITICAL)
         return SCALE_NEAR_PRIORITY;
-    return gs_min(gs_max(1, one->signs.contexts) + (one->light ? SCALE_ADDED_IF_LIGHT : 0), MOST_SCALE);
+    double for_processes = gs_max(1, one->signs.contexts);
+    return gs_min(for_processes + (one->light ? SCALE_ADDED_IF_LIGHT : 0), MOST_SCALE);
 }
 
 /* An idle container counts too, or it would come back to a queue of any length. */
@@ -194,13 +223,15 @@ static bool is_contended(const struct card *card)
 uint64_t gs_arbitrate(struct gs_contender *const *all, unsigned count, uint64_t now_ns,
                       uint64_t elapsed_ns)
 {
-    struct card card = {
-        .all = all, .count = count, .now = (double)now_ns / 1e9, .elapsed = (double)elapsed_ns / 1e9};
+    struct card card = {.all = all,
+                        .count = count,
+                        .now = (double)now_ns / 1e9,
+                        .elapsed = (double)elapsed_ns / 1e9};
     note_wishes(&card);
     keep_accounts(&card);
     weigh(&card, now_ns % PROBE_EVERY_NS < PROBE_NS);
     follow_virtual_time(&card);
-    struct gs_contender *holder = next_holder(&card);
+    struct gs_contender *holder = or_one_that_pauses(&card, next_holder(&card));
     bool near_priority = false;
     for (unsigned i = 0; i < count; i++) {
         all[i]->holds = all[i] == holder;

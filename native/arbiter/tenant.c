@@ -15,7 +15,7 @@
 #endif
 
 #define MS UINT64_C(1000000)
-static const uint64_t REOPEN_NS = 1000 * MS, LOOK_FOR_MISSING_NS = 250 * MS;
+static const uint64_t REOPEN_NS = 2000 * MS, LOOK_FOR_MISSING_NS = 250 * MS;
 static const uint64_t CLOSED_BEAT_NS = 5 * MS, OPEN_BEAT_NS = 500 * MS;
 static const uint64_t CHECK_BUSY_LOCK_NS = 10 * MS, CHECK_IDLE_LOCK_NS = 200 * MS;
 /* Testing a lock walks all locks of the file, and the tenant chooses how many there are. */

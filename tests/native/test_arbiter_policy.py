@@ -49,6 +49,11 @@ def test_a_program_that_synchronises_often_is_not_charged_for_its_neighbours_sli
     assert play(decoding, GRAPHS, controlled=False)[0].percent() < alone / 4
 
 
+def test_long_graphs_do_not_take_the_card_at_a_trainers_every_pause(play):
+    trainer = TRAINING.but(share=0.75, pause=4 * MS)
+    assert percents(play(trainer, GRAPHS.but(share=0.25))) == pytest.approx([71, 25], abs=3)
+
+
 def test_a_lone_container_runs_as_if_there_were_no_arbiter(play):
     assert play(TRAINING.but(share=0.1)) == play(TRAINING, controlled=False)
 

@@ -1,5 +1,6 @@
 /* Work that is queued cannot be taken back, so a closed gate takes effect only as fast as the queue
- * drains. The window keeps the queue about as long as the gate's target, whatever a launch takes. */
+ * drains. The window keeps the queue about as long as the gate's target, whatever a launch takes.
+ */
 #include "window.h"
 
 #include <string.h>

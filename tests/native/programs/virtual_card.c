@@ -138,9 +138,10 @@ static uint64_t act(struct process *process, uint64_t now)
         process->next = ASK;
         return load->host;
     case ASK:
-        if (process->watched && !gs_window_admits(&process->window, launch, &tenant->gate, now))
-            return launch->pause_ns + OVERSLEEP +
-                   mark(process, launch->lane, gs_window_flush(&process->window, launch->lane, now));
+        if (process->watched && !gs_window_admits(&process->window, launch, &tenant->gate, now)) {
+            uint32_t number = gs_window_flush(&process->window, launch->lane, now);
+            return mark(process, launch->lane, number) + launch->pause_ns + OVERSLEEP;
+        }
         process->next = SUBMIT;
         return 0;
     case SUBMIT:
@@ -191,10 +192,11 @@ static uint64_t tick(uint64_t now)
     }
     uint64_t period = gs_arbitrate(all, tenant_count, now, now - ticked_at);
     for (unsigned i = 0; i < tenant_count; i++)
-        tenants[i].gate = (struct gs_gate){.mode = all[i]->mode,
-                                           .version = GS_GATE_VERSION,
-                                           .heartbeat_ns = now,
-                                           .queue_target_us = card.queue_target / 1000 * all[i]->queue_scale};
+        tenants[i].gate =
+            (struct gs_gate){.mode = all[i]->mode,
+                             .version = GS_GATE_VERSION,
+                             .heartbeat_ns = now,
+                             .queue_target_us = card.queue_target / 1000 * all[i]->queue_scale};
     ticked_at = now;
     return (now / period + 1) * period + OVERSLEEP * (1 + 2 * drand48());
 }
@@ -205,8 +207,10 @@ static void print_sample(void)
     for (struct process *process = processes; process < processes + process_count; process++)
         useful[process->tenant - tenants] +=
             timeline->contexts[process->context].useful_ns - process->marks * card.mark_on_gpu;
-    for (unsigned i = 0; i < tenant_count; i++)
-        printf("useful %u %.0f\ncharged %u %.0f\n", i, useful[i], i, tenants[i].contender.used * 1e9);
+    for (unsigned i = 0; i < tenant_count; i++) {
+        printf("useful %u %.0f\n", i, useful[i]);
+        printf("charged %u %.0f\n", i, tenants[i].contender.used * 1e9);
+    }
 }
 
 static void add_tenant(struct tenant *tenant)
