@@ -152,6 +152,14 @@ def test_it_serves_its_own_files_under_a_strict_policy_and_nothing_else(running)
     assert request(running, "/api/view?limit=-1")[0] == 400
 
 
+def test_a_link_to_a_pod_that_was_evicted_says_why(running, apis):
+    event = {"metadata": {"name": "e"}, "involvedObject": {"name": "lab"}, "reason": "Preempted"}
+    apis["east"].create("/api/v1/namespaces/team/events", event | {"message": "it made room"})
+    told = answer(running, lambda v: v.get("told"), "details", pod="team/lab")["told"]
+    assert (told["state"], told["message"]) == ("gone", "it made room")
+    answer(running, lambda v: v["told"] is None, "details", pod="team/never-was")
+
+
 def test_a_name_in_a_link_leads_to_no_other_object(running, apis):
     answer(running, lambda v: v == {"known": True}, "details", pod="team/../../secrets/x")
     assert not [path for _, path in apis["east"].requests if "secrets" in path]
