@@ -42,6 +42,13 @@ class Actions:
         if verdict.action == "warn":
             self.tell(News("GPUMemoryOveruse", verdict.message, pod))
             return
+        if await self.delete(News("GPUMemoryEvicted", f"evicted: {verdict.message}", pod)):
+            self.evictions += 1
+
+    async def delete(self, why: News) -> bool:
+        """The pod that the news is about, which is then told."""
+        pod = why.about
+        assert pod
         # A deletion, not an Eviction: a disruption budget must not shelter the pod, and only a
         # deletion shows the admission policy which node the pod is on.
         options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": pod.grace_seconds}
@@ -49,6 +56,6 @@ class Actions:
             await self._api.delete(pod_path(pod.namespace, pod.name), options)
         except ApiError as error:
             log.warning("cannot evict %s/%s: %s", pod.namespace, pod.name, error)
-            return
-        self.evictions += 1
-        self.tell(News("GPUMemoryEvicted", f"evicted: {verdict.message}", pod))
+            return False
+        self.tell(why)
+        return True

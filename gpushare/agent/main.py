@@ -27,6 +27,7 @@ from gpushare.agent.publisher import Publisher
 from gpushare.agent.resizes import follow_resizes
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import AgentState
+from gpushare.agent.stranded import delete_stranded
 from gpushare.agent.usage.overuse import Overuse
 from gpushare.agent.watch_plugins import Neighbours
 from gpushare.agent.writer_lock import stewardship
@@ -34,6 +35,7 @@ from gpushare.kube.client import Client
 from gpushare.kube.watch import follow_with_long_watches
 from gpushare.model import names
 from gpushare.model.errors import GpushareError
+from gpushare.model.installation import uses_blocks
 from gpushare.model.inventory import Inventory
 
 log = logging.getLogger(__name__)
@@ -134,6 +136,8 @@ class Agent:
             self._monitor.time.take_over()
             group.create_task(self._publisher.run(lambda: self._absence.reason))
             group.create_task(self._enforce())
+            if not uses_blocks(self._settings.device_handover):
+                group.create_task(delete_stranded(self._state.tenants, self._actions.delete))
             if self._settings.device_handover == "runtime":
                 group.create_task(recheck_new_grants(self._state, self._actions.tell))
             group.create_task(self._compute.run())

@@ -30,6 +30,8 @@ class Tenant:
     # Containers that have ended, or that the kubelet is holding back.
     resting: frozenset[str] = frozenset()
     workload: str = ""
+    # Its kubelet will neither start it nor fail it.
+    stranded: bool = False
 
     def may_start(self, container: str) -> bool:
         return container not in self.running and container not in self.resting
@@ -78,6 +80,18 @@ def read_tenant(pod: Pod) -> Tenant | None:
         min(max(wanted_seconds, 1), _LONGEST_SHUTDOWN),
         frozenset(resting),
         workload=workload_of(pod),
+        stranded=bool(containers) and not running and _waits_for_its_only_sandbox(pod),
+    )
+
+
+def _waits_for_its_only_sandbox(pod: Pod) -> bool:
+    status = pod.get("status") or {}
+    conditions = {each["type"]: each["status"] for each in status.get("conditions") or ()}
+    return (
+        pod["spec"].get("restartPolicy") == "Never"
+        and status.get("phase") == "Pending"
+        and conditions.get("PodReadyToStartContainers") == "False"
+        and "deletionTimestamp" not in pod["metadata"]
     )
 
 

@@ -1,4 +1,5 @@
-{{- $evicts := eq .Values.agent.overuse.action "evict" }}
+{{- /* Without handles, a reboot can leave a pod that its kubelet neither starts nor fails. */ -}}
+{{- $evicts := or (eq .Values.agent.overuse.action "evict") (has .Values.deviceHandover (list "runtime" "dra")) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -20,8 +20,8 @@ _CURES = {
     names.GPU_MEMORY_BLOCKS: f"{_AWAY}. With deviceHandover runtime or dra, GPU pods outlive that",
     names.RDMA_GBPS: f"{_AWAY}. Only with deviceHandover dra do pods with RDMA outlive that",
 }
-# Those of both schedulers' preemption, of Volcano's, of the agent, and of idle reclaim.
-_EVICTION_EVENTS = ("Preempted", "Evict", "GPUMemoryEvicted", "GPUIdleEvicted")
+# Those of both schedulers' preemption, of Volcano's, of idle reclaim, and of the agent.
+_EVICTION_EVENTS = ("Preempted", "Evict", "GPUMemoryEvicted", "GPUIdleEvicted", "PodStranded")
 _UID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
