@@ -5,10 +5,17 @@ import os
 import signal
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from random import Random
 
+import urllib3
+
+from gpushare.sandbox import chart
+from gpushare.sandbox.node import SandboxNode
 from tests.cluster.grants import grant_of
-from tests.cluster.harness import is_ready, wait_for
+from tests.cluster.harness import Cluster, is_ready, wait_for
 
 _CUT = """
 table ip cut {
@@ -27,6 +34,7 @@ table ip cut {
 }
 """
 _upgrades = itertools.count(257)
+_INTERVAL = 0.4
 
 
 def component(cluster, name):
@@ -49,24 +57,28 @@ def leader(cluster, other_than=None):
         pod = cluster.system.pod(name)
         return pod if is_ready(pod) and metric(cluster, pod, "gpushare_leader ") else None
 
-    return wait_for(find, "a leader", 180)
+    return wait_for(find, "a leader", 180, _INTERVAL)
 
 
-def agent(cluster):
+def agent(cluster, node=None):
+    """The one on that node, or on the first."""
+    name = (node or cluster.first_node).name
+
     def find():
-        pods = component(cluster, "agent")
+        pods = [pod for pod in component(cluster, "agent") if pod["spec"].get("nodeName") == name]
         # The pod's status lags behind a kill, so the agent itself is asked.
         if len(pods) == 1 and is_ready(pods[0]):
             url = f"http://{pods[0]['status']['podIP']}:9400/readyz"
             return pods[0] if cluster.http(url, timeout=3).status == 200 else None
         return None
 
-    return wait_for(find, "one ready agent", 180)
+    return wait_for(find, f"one ready agent on {name}", 180, _INTERVAL)
 
 
 def signal_pod(pod, number):
     """Signals the processes of a sandbox pod's containers, found by the containers' IDs."""
     ids = [c["containerID"].partition("://")[2] for c in pod["status"]["containerStatuses"]]
+    assert all(ids), "an empty ID would match every process"
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             groups = (folder / "cgroup").read_text()
@@ -90,107 +102,185 @@ def drop_traffic(cluster, kind, elements, seconds):
     cluster.run("nft", "-f", "-", stdin=rules)
 
 
-def _kill(cluster, pod):
-    signal_pod(pod, signal.SIGKILL)
-    # The kubelet would wait longer after each kill, which would test only its back-off.
-    if any(c["restartCount"] for c in pod["status"]["containerStatuses"]):
-        cluster.system.delete_pod(pod, wait=False)
+@dataclass(frozen=True)
+class Scene:
+    """What a fault is given."""
+
+    cluster: Cluster
+    rng: Random
+    node: SandboxNode
+    # The chart's, which an upgrade must keep.
+    values: dict = field(default_factory=dict)
 
 
-def kill_leader(cluster, rng, team):
-    _kill(cluster, leader(cluster))
-    leader(cluster)
+def _delete(cluster, pod, grace):
+    """Another fault may have stopped the API server."""
+    metadata = pod["metadata"]
+
+    def sent():
+        cluster.api.delete("Pod", metadata["name"], metadata["namespace"], gracePeriodSeconds=grace)
+        return True
+
+    wait_for(sent, f"the deletion of {metadata['name']}", 180, _INTERVAL)
 
 
-def restart_leader(cluster, rng, team):
-    old = leader(cluster)
-    cluster.system.delete_pod(old, wait=False, grace=10)
-    leader(cluster, other_than=old)
+def kill_leader(scene):
+    signal_pod(leader(scene.cluster), signal.SIGKILL)
+    leader(scene.cluster)
 
 
-def pause_leader(cluster, rng, team):
-    with paused(leader(cluster)):
-        time.sleep(rng.choice((1, 3, 16)))
+def restart_leader(scene):
+    old = leader(scene.cluster)
+    _delete(scene.cluster, old, grace=10)
+    leader(scene.cluster, other_than=old)
 
 
-def cut_off_leader(cluster, rng, team):
-    seconds = rng.choice((2, 4, 16))
-    drop_traffic(cluster, "hosts", [leader(cluster)["status"]["podIP"]], seconds)
+def pause_leader(scene):
+    with paused(leader(scene.cluster)):
+        time.sleep(scene.rng.choice((1, 3, 16)))
+
+
+def cut_off_leader(scene):
+    seconds = scene.rng.choice((2, 4, 16))
+    drop_traffic(scene.cluster, "hosts", [leader(scene.cluster)["status"]["podIP"]], seconds)
     time.sleep(seconds)
 
 
-def cut_watches(cluster, rng, team):
-    """Leaves the open connections of one of gpushare's pods half open."""
-    address = rng.choice((leader, agent))(cluster)["status"]["podIP"]
-    lines = cluster.run("ss", "-Htn", "state", "established", "sport = :6443").stdout.splitlines()
-    ports = [line.rpartition(":")[2].strip() for line in lines if f"{address}]:" in line]
-    assert ports, lines
-    drop_traffic(cluster, "connections", [f"{address} . {port}" for port in ports], 120)
-    time.sleep(5)
+def cut_watches(scene):
+    """Leaves the connections of one of gpushare's pods half open.
+
+    Only on the first node can they be told from the kubelet's.
+    """
+    cluster, role = scene.cluster, scene.rng.choice((leader, agent))
+
+    def connections():
+        address = role(cluster)["status"]["podIP"]
+        lines = cluster.run("ss", "-Htn", "state", "established", "sport = :6443").stdout
+        ports = [line.rpartition(":")[2] for line in lines.splitlines() if f"{address}]:" in line]
+        return [f"{address} . {port.strip()}" for port in ports]
+
+    drop_traffic(cluster, "connections", wait_for(connections, "its connections"), 120)
 
 
-def kill_agent(cluster, rng, team):
-    _kill(cluster, agent(cluster))
-    agent(cluster)
-
-
-def restart_agent(cluster, rng, team):
-    cluster.system.delete_pod(agent(cluster), grace=30)
-    agent(cluster)
-
-
-def pause_agent(cluster, rng, team):
-    with paused(agent(cluster)):
-        time.sleep(rng.uniform(1, 5))
-
-
-def force_delete(cluster, rng, team):
-    def starting():
-        return [
-            pod
-            for pod in team.pods("role=churn")
-            if grant_of(pod) and pod["status"]["phase"] == "Pending"
-        ]
-
-    for pod in wait_for(starting, "a pod between bind and start", 180):
-        team.delete_pod(pod, wait=False, grace=0)
-
-
-def upgrade_chart(cluster, rng, team):
-    """Changes every pod of the chart, and does not wait for the scheduler's rollout."""
+def upgrade_chart(scene):
+    """Changes every pod of the chart. The agents' rollout goes on under later faults."""
+    cluster, values = scene.cluster, scene.values
     requests = {"resources": {"requests": {"memory": f"{next(_upgrades)}Mi"}}}
-    old = agent(cluster)["metadata"]["uid"]
-    cluster.upgrade({"scheduler": requests, "agent": requests}, wait=False)
-    wait_for(lambda: agent(cluster)["metadata"]["uid"] != old, "the new agent", 180)
+    old = {pod["metadata"]["uid"] for pod in component(cluster, "scheduler")}
+    changed = {role: values.get(role, {}) | requests for role in ("scheduler", "agent")}
+    cluster.upgrade(values | changed, wait=False)
+
+    def replaced():
+        return old.isdisjoint(pod["metadata"]["uid"] for pod in component(cluster, "scheduler"))
+
+    wait_for(replaced, "the new schedulers", 240, _INTERVAL)
 
 
-def _service_fault(name, how):
-    def fault(cluster, rng, team):
-        # A kubelet that restarts with no agent fails GPU pods: see docs/reference/failures.md.
-        agent(cluster)
-        service = cluster.service(name)
+def kill_agent(scene):
+    signal_pod(agent(scene.cluster, scene.node), signal.SIGKILL)
+    agent(scene.cluster, scene.node)
+
+
+def restart_agent(scene):
+    _delete(scene.cluster, agent(scene.cluster, scene.node), grace=30)
+    agent(scene.cluster, scene.node)
+
+
+def pause_agent(scene):
+    with paused(agent(scene.cluster, scene.node)):
+        time.sleep(scene.rng.uniform(1, 5))
+
+
+def kill_kubelet_without_agent(scene):
+    """The kubelet admits its pods again, and no plugin answers."""
+    with paused(agent(scene.cluster, scene.node)):
+        _strike(scene.node.service("kubelet"), "kill", scene.rng)
+        _await_kubelet(scene.node)
+        time.sleep(3)
+    agent(scene.cluster, scene.node)
+
+
+def reboot(scene):
+    """Pods are bound to the node while it is off, as nobody has noticed yet."""
+    try:
+        scene.node.power_off()
+        time.sleep(scene.rng.uniform(0, 4))
+    finally:
+        scene.node.power_on()
+    wait_for(scene.node.ready, f"{scene.node.name} to be ready", 180, _INTERVAL)
+    agent(scene.cluster, scene.node)
+
+
+def force_delete(scene):
+    def starting():
+        pods = scene.cluster.api.list(
+            "Pod", labelSelector="churn=brief", fieldSelector="status.phase=Pending"
+        )
+        return [pod for pod in pods if grant_of(pod)]
+
+    for pod in wait_for(starting, "a pod between bind and start", 240, _INTERVAL)[:4]:
+        _delete(scene.cluster, pod, grace=0)
+
+
+def end_back_offs(cluster):
+    """The kubelet waits longer after each kill of a container, which would test only the wait."""
+    for pod in cluster.api.list("Pod", chart.NAMESPACE):
+        states = (c["state"] for c in pod["status"].get("containerStatuses", ()))
+        waits = any(s.get("waiting", {}).get("reason") == "CrashLoopBackOff" for s in states)
+        if waits and "deletionTimestamp" not in pod["metadata"]:
+            cluster.system.delete_pod(pod, wait=False)
+
+
+def _strike(service, how, rng):
+    try:
         {"kill": service.kill, "pause": service.pause, "restart": lambda: service.stop(2)}[how]()
         time.sleep(rng.uniform(1, 4) if how == "pause" else 0)
+    finally:
         service.resume()
         service.start()
-        wait_for(cluster.api.ready, "the API server")
-        if name == "kubelet":
-            wait_for(lambda: cluster.http("http://127.0.0.1:10248/healthz").status == 200, name)
-            agent(cluster)
 
-    fault.__name__ = f"{how}_{name.removeprefix('kube-')}"
+
+def _await_kubelet(node):
+    def healthy():
+        # It exits if it starts before the last one's ports are free.
+        node.service("kubelet").start()
+        with node.namespaces.network(), urllib3.PoolManager(retries=False, timeout=3) as pool:
+            return pool.request("GET", "http://127.0.0.1:10248/healthz").status == 200
+
+    wait_for(healthy, f"the kubelet of {node.name}", 180, _INTERVAL)
+
+
+def _kubelet_fault(how):
+    def fault(scene):
+        _strike(scene.node.service("kubelet"), how, scene.rng)
+        _await_kubelet(scene.node)
+        agent(scene.cluster, scene.node)
+
     return fault
 
 
-FAULTS = {
-    fault.__name__: fault
-    for fault in (
-        *(kill_leader, pause_leader, restart_leader, cut_off_leader, cut_watches),
-        *(kill_agent, pause_agent, restart_agent, force_delete, upgrade_chart),
-        *(
-            _service_fault(name, how)
-            for name in ("kubelet", "kube-apiserver", "etcd")
-            for how in ("kill", "pause", "restart")
-        ),
-    )
+def _control_plane_fault(name, how):
+    def fault(scene):
+        _strike(scene.cluster.service(name), how, scene.rng)
+        # Under load it may serve for a minute before it calls itself ready.
+        answer = partial(scene.cluster.api.get, "Namespace", "default")
+        wait_for(answer, "the API server", 180, _INTERVAL)
+
+    return fault
+
+
+def _by_name(*functions):
+    return {function.__name__: function for function in functions}
+
+
+_WAYS = ("kill", "pause", "restart")
+OF_A_NODE = {
+    **_by_name(kill_agent, pause_agent, restart_agent, kill_kubelet_without_agent, reboot),
+    **{f"{how}_kubelet": _kubelet_fault(how) for how in _WAYS},
+}
+OF_THE_CLUSTER = {
+    **_by_name(kill_leader, pause_leader, restart_leader, cut_off_leader),
+    **_by_name(cut_watches, upgrade_chart, force_delete),
+    **{f"{how}_apiserver": _control_plane_fault("kube-apiserver", how) for how in _WAYS},
+    **{f"{how}_etcd": _control_plane_fault("etcd", how) for how in _WAYS},
 }

@@ -60,17 +60,21 @@ class History:
 
         A restarted API server has forgotten its changes, so then the record has a gap.
         """
+        return (pods for _, pods in self.changes(across_restarts))
+
+    def changes(self, across_restarts=False):
+        """As ``states``, each after the pod that changed, which is None after a gap."""
         query = {"watch": "true", "resourceVersion": self._version, "timeoutSeconds": 1}
         for line in self._api.request("GET", "/api/v1/pods", **query).checked().text.splitlines():
             event = json.loads(line)
             if event["type"] == "ERROR":
                 assert across_restarts, event
                 self._list()
-                yield list(self._pods.values())
+                yield None, list(self._pods.values())
                 return
             metadata = event["object"]["metadata"]
             self._version = metadata["resourceVersion"]
             self._pods[metadata["uid"]] = event["object"]
             if event["type"] == "DELETED":
                 del self._pods[metadata["uid"]]
-            yield list(self._pods.values())
+            yield event["object"], list(self._pods.values())

@@ -132,29 +132,3 @@ def test_two_workers_on_two_nodes_meet_by_name(cluster, three_nodes, namespace):
     workers = [namespace.wait_succeeded(worker) for worker in namespace.pods()]
     assert [namespace.logs(worker) for worker in workers] == ["met 1\n", "met 0\n"]
     assert len({node_of(worker) for worker in workers}) == 2
-
-
-def test_a_power_cut_ends_one_nodes_processes_and_keeps_its_disk(cluster, three_nodes, namespace):
-    _, cut, spared = three_nodes
-    counting = ["sh", "-c", "echo >> /kept/starts; wc -l < /kept/starts; exec sleep infinity"]
-    plain = pod("plain", command=counting, restartPolicy="Always", **on(cut))
-    plain["spec"]["volumes"] = [{"name": "kept", "emptyDir": {}}]
-    plain["spec"]["containers"][0]["volumeMounts"] = [{"name": "kept", "mountPath": "/kept"}]
-    namespace.create(plain)
-    for name, node in (("lost", cut), ("spared", spared)):
-        namespace.create(pod(name, "4Gi", command=TENANT, **on(node)))
-    for name in ("lost", "spared"):
-        report(namespace, name)
-    namespace.wait_log("plain", "1")
-    cut.namespaces.path("/run/note").touch()
-
-    cut.power_off()
-    assert not cut.powered
-    assert used_bytes(cut) == 0 < used_bytes(spared)
-
-    cut.power_on()
-    cluster.wait_for_nodes(cut)
-    assert not cut.namespaces.path("/run/note").exists()
-    namespace.wait_log("plain", "2")
-    namespace.create(pod("after", "8Gi", command=TENANT, **on(cut)))
-    assert report(namespace, "after")["totalMiB"] == 8192

@@ -1,4 +1,4 @@
-"""Failover, upgrades, uninstalling and a short run of faults, in the sandbox."""
+"""Failover, upgrades and uninstalling, in the sandbox."""
 
 import json
 import socket
@@ -11,7 +11,6 @@ import urllib3
 from gpushare.sandbox import chart
 from tests.cluster import faults
 from tests.cluster.agent_support import inventory
-from tests.cluster.churn import Churn
 from tests.cluster.grants import gpus_of
 from tests.cluster.harness import is_ready, wait_for
 from tests.cluster.harness_pods import container, pod
@@ -169,16 +168,3 @@ def test_after_uninstall_pods_can_be_made_and_running_ones_keep_their_limit(clus
     # The new installation counts the grant that the old one made.
     whole = namespace.create(pod("whole", annotations={"gpushare.io/gpu-count": "1"}))
     assert gpus_of(namespace.wait_running(whole)) != gpus_of(namespace.pod("steady"))
-
-
-@pytest.mark.timeout(900)
-def test_churn_survives_faults_with_nothing_overbooked_lost_or_stuck(cluster, namespace):
-    """benchmarks/faults.py runs every kind of fault, many times."""
-    short = ["force_delete", "kill_agent", "kill_kubelet", "pause_leader", "kill_apiserver"]
-    short += ["restart_leader", "kill_etcd", "cut_watches"]
-    churn = Churn(cluster, namespace, seed=1)
-    try:
-        churn.run(40, short)
-    finally:
-        cluster.api.delete("GPUQuota", "churn")
-    assert len(churn.checked) >= 15
