@@ -22,8 +22,11 @@ struct gs_signs {
 struct gs_slot_history {
     bool seen;
     bool dead; /* set by whoever finds its lock gone, and cleared by any sign of life */
-    uint32_t launches, polls, completed;
-    uint64_t polled_at, advanced_at;
+    uint32_t launches, polls;
+    uint64_t polled_at;
+    struct gs_lane_history {
+        uint32_t completed, advanced_ms;
+    } lanes[GS_LANES];
 };
 
 struct gs_history {
