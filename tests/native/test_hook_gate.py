@@ -3,6 +3,7 @@
 import os
 import signal
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -242,6 +243,30 @@ def test_contexts_come_and_go_with_work_queued(container):
     puppet.open_context()
     assert_held_until_opened(container, puppet, "launch", MS, 1)
     assert puppet.stderr() == ""
+
+
+def test_an_address_that_was_registered_is_never_given_to_the_program(container):
+    puppet = container.start()
+
+    def views():
+        lines = Path(f"/proc/{puppet.process.pid}/maps").read_text().splitlines()
+        return [line for line in lines if line.endswith(str(container.activity))]
+
+    own = puppet.cuCtxCreate_v2(OUT, 0, 0)
+    before = views()
+    puppet.cuCtxDestroy_v2(own)
+    assert views() == before != []
+    puppet.cuCtxCreate_v2(OUT, 0, 0)
+    assert (views(), container.slot().state) == (before, CONTROLLED)
+
+
+def test_another_thread_may_fork_while_the_first_context_is_made(tmp_path, builds):
+    with Lab(tmp_path, builds, "release") as lab:
+        puppet = GatedContainer(lab).start(device=None)
+        puppet.cuInit(0)
+        puppet.result("count_forks_that_would_deadlock")
+        puppet.open_context()
+        assert puppet.result("count_forks_that_would_deadlock") == 0
 
 
 def test_a_green_context_is_controlled_from_its_first_launch(container):

@@ -16,8 +16,7 @@ struct gs_cards gs_cards;
 
 static const struct gs_gate NO_GATE;
 
-/* The child has none of the mappings. */
-static void in_child(void)
+void gs_forget_cards(void)
 {
     memset(&gs_cards, 0, sizeof gs_cards);
     gs_forget_mappings();
@@ -36,10 +35,6 @@ static struct gs_card **place_of(const struct gs_gpu *gpu)
 /* Under setup_lock, which keeps a fork from copying the descriptor that holds the slot. */
 static struct gs_card *make_card(struct gs_gpu *gpu)
 {
-    static bool watching_forks;
-    if (!watching_forks && __register_atfork)
-        __register_atfork(NULL, NULL, in_child, NULL);
-    watching_forks = true;
     struct gs_card *card = calloc(1, sizeof *card);
     if (!card)
         return NULL;
@@ -87,7 +82,8 @@ static void set_up_marks(struct gs_card *card, CUcontext context, struct gs_mark
         return;
     struct gs_lane *lanes = card->window.slot->lanes;
     size_t offset = (size_t)((char *)lanes - (char *)card->activity);
-    marked->view = gs_map_activity_again(problem);
+    if (!marked->view)
+        marked->view = gs_map_activity_again(problem);
     CUdeviceptr address =
         marked->view ? gs_try_marks(context, marked->view, offset, lanes, problem) : 0;
     GS_STORE(marked->lanes, address);
@@ -131,8 +127,6 @@ void gs_context_ended(struct gs_gpu *gpu, CUcontext context)
     GS_STORE(marked->lanes, 0);
     publish_state(card);
     pthread_mutex_unlock(&card->lock);
-    gs_unmap_activity(marked->view);
-    marked->view = NULL;
 }
 
 void gs_give_up_control(struct gs_card *card, struct gs_marked_context *marked, const char *why)

@@ -13,7 +13,10 @@
 struct gs_marked_context {
     CUcontext handle; /* NULL in a free place */
     bool primary;
-    void *view;        /* its own mapping of `activity`, whose registration ends with it */
+    /* Its own mapping of `activity`, which is kept for the next context in this place. NVIDIA does
+     * not promise that a registration ends with its context, and the program's copies would go
+     * astray if it were given an address that is still registered. */
+    void *view;
     CUdeviceptr lanes; /* the slot's, as the GPU addresses them; 0 if marks do not work */
 };
 

@@ -74,12 +74,6 @@ void *gs_map_activity_again(char problem[GS_PROBLEM_LENGTH])
     return map_and_close(beside_account(GS_ACTIVITY_NAME), ACTIVITY_SIZE, true, problem);
 }
 
-void gs_unmap_activity(void *view)
-{
-    if (view)
-        gs_unmap_shared(view, ACTIVITY_SIZE);
-}
-
 /* As in the account, only the mapping refers to the lock's open file description. */
 static struct gs_activity_slot *take_slot(struct gs_activity_file *file, int fd)
 {
@@ -115,7 +109,7 @@ struct gs_activity_file *gs_join_activity(const uint8_t uuid[16], struct gs_acti
                  file->header.version == header.version;
     struct gs_activity_slot *taken = known ? take_slot(file, fd) : NULL;
     if (!taken) {
-        gs_unmap_activity(file);
+        gs_unmap_shared(file, ACTIVITY_SIZE);
         return fail(&path, known ? "too many processes use it" : DAMAGED, fd, problem);
     }
     close(fd);

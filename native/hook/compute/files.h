@@ -12,4 +12,3 @@ struct gs_activity_file *gs_join_activity(const uint8_t uuid[16], struct gs_acti
 
 /* The driver registers an address once, for one context, so each context needs its own. */
 void *gs_map_activity_again(char problem[GS_PROBLEM_LENGTH]);
-void gs_unmap_activity(void *view);

@@ -176,6 +176,36 @@ long count_sleeps(void)
     return __atomic_exchange_n(&clock_of_test.sleeps, 0, __ATOMIC_RELAXED);
 }
 
+#ifndef __clang__ /* its sanitizers register handlers before anything can run */
+static void *fork_a_child(void *)
+{
+    if (fork() == 0)
+        _exit(0);
+    return NULL;
+}
+
+static long forks_stuck = -1;
+
+/* In glibc 2.28 to 2.35 a fork holds the lock that this takes, so it must be able to finish. */
+int __register_atfork(void (*before)(void), void (*parent)(void), void (*child)(void), void *owner)
+{
+    pthread_t thread;
+    if (forks_stuck >= 0) {
+        pthread_create(&thread, NULL, fork_a_child, NULL);
+        struct timespec deadline = {.tv_sec = time(NULL) + 10};
+        forks_stuck += pthread_timedjoin_np(thread, NULL, &deadline) != 0;
+    }
+    __typeof__(&__register_atfork) next = dlsym(RTLD_NEXT, "__register_atfork");
+    return next(before, parent, child, owner);
+}
+
+/* Since the last call. */
+long count_forks_that_would_deadlock(void)
+{
+    return __atomic_exchange_n(&forks_stuck, 0, __ATOMIC_RELAXED);
+}
+#endif
+
 long touch_a_truncated_file(void)
 {
     return *(volatile char *)mmap(NULL, 4096, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0);
