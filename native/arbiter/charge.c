@@ -51,7 +51,7 @@ static double metered_charge(struct gs_contender *one, unsigned busy, double ela
     return charge;
 }
 
-bool gs_charge(struct gs_contender *const *all, unsigned count, double elapsed)
+void gs_charge(struct gs_contender *const *all, unsigned count, double elapsed)
 {
     unsigned busy = 0, unmetered = 0;
     for (unsigned i = 0; i < count; i++)
@@ -70,7 +70,6 @@ bool gs_charge(struct gs_contender *const *all, unsigned count, double elapsed)
     for (unsigned i = 0; busy && i < count; i++)
         if (!unmetered || !is_metered(all[i], busy))
             all[i]->charge += rest * all[i]->signs.busy / (unmetered ? unmetered : busy);
-    return busy;
 }
 
 double gs_duty(const struct gs_contender *one)

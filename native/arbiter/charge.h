@@ -3,8 +3,8 @@
 
 #include "contender.h"
 
-/* Sets each `charge`, and returns whether anyone was busy. */
-bool gs_charge(struct gs_contender *const *all, unsigned count, double elapsed);
+/* Sets each `charge`. They add up to `elapsed`, unless nobody was busy. */
+void gs_charge(struct gs_contender *const *all, unsigned count, double elapsed);
 
 /* The part of the time that it keeps the card busy when it has it to itself. 1 if unknown. */
 double gs_duty(const struct gs_contender *contender);

@@ -71,9 +71,24 @@ static void time_drain(struct gs_contender *one)
     }
 }
 
+/* Idle time, and the work of one that is never held or can owe no more. The holder pays for it, or
+ * its turn would have no end. */
+static double unpaid_time(const struct card *card)
+{
+    double unpaid = card->elapsed;
+    for (unsigned i = 0; i < card->count; i++) {
+        const struct gs_contender *one = card->all[i];
+        bool pays = one->terms.role != GS_MEASURED && one->lead < MOST_DEBT / one->terms.weight;
+        unpaid -= pays || one->holds ? one->charge : 0;
+    }
+    return gs_max(0, unpaid);
+}
+
 static void keep_accounts(const struct card *card)
 {
-    bool busy = gs_charge(card->all, card->count, card->elapsed), someone_waits = false;
+    gs_charge(card->all, card->count, card->elapsed);
+    double unpaid = unpaid_time(card);
+    bool someone_waits = false;
     for (unsigned i = 0; i < card->count; i++)
         someone_waits |= card->all[i]->signs.waiting && !card->all[i]->capped;
     for (unsigned i = 0; i < card->count; i++) {
@@ -84,7 +99,7 @@ static void keep_accounts(const struct card *card)
             one->waited += one->signs.waiting ? card->elapsed : 0;
         }
         time_drain(one);
-        double paid = one->holds && !busy && someone_waits ? card->elapsed : one->charge;
+        double paid = one->charge + (one->holds && someone_waits ? unpaid : 0);
         double weight = one->terms.weight;
         one->lead += paid / weight;
         one->capped = has_cap(one) &&
