@@ -58,6 +58,12 @@ def test_a_lone_container_runs_as_if_there_were_no_arbiter(play):
     assert play(TRAINING.but(share=0.1)) == play(TRAINING, controlled=False)
 
 
+def test_short_graphs_keep_the_card_busy_beside_an_idle_container(play):
+    pieces = VirtualLoad(kernel=20 * US, graph=True, host=10 * US)
+    idle = VirtualLoad(launches=1, pause=20 * SECOND)
+    assert play(pieces, idle, length=SECOND)[0].percent(0.5) > 90
+
+
 def test_an_idle_share_is_lent_and_taken_back_with_no_debt(play):
     sleeper = TRAINING.but(share=0.75, on=2 * SECOND, off=2 * SECOND)
     outcomes = play(sleeper, TRAINING.but(share=0.25))

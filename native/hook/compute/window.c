@@ -9,14 +9,15 @@
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
 #define ADD(word, amount) STORE(word, LOAD(word) + (uint32_t)(amount))
 
-enum { FIRST_WIDTH = 2, MOST_WIDTH = 64, MOST_GRAPHS = 2, MOST_UNMARKED = 8 };
+enum { FIRST_WIDTH = 2, MOST_WIDTH = 64, MOST_UNMARKED = 8 };
+enum { FEWEST_GRAPHS = 2, MOST_GRAPHS = 16, SHORT_GRAPHS_IN_TARGET = 8 };
 
 static const uint64_t POLL_NS = 100000, LONGEST_WAIT_NS = 2000000000;
 static const uint64_t MARK_PATIENCE_NS = 1000000000;
 
 void gs_window_init(struct gs_window *window, struct gs_activity_slot *slot)
 {
-    *window = (struct gs_window){.slot = slot, .width = FIRST_WIDTH};
+    *window = (struct gs_window){.slot = slot, .width = FIRST_WIDTH, .graphs = FEWEST_GRAPHS};
 }
 
 /* Threads read the clock before they take the lock, so `then` may be the later. */
@@ -48,6 +49,16 @@ static void resize(struct gs_window *window, uint64_t took, uint64_t target)
     window->width = width < MOST_WIDTH ? width : MOST_WIDTH;
 }
 
+/* A graph may be a thousand times as long as the kernels that set the width, so graphs have a limit
+ * of their own. Two short ones would run out during a single sleep. */
+static void resize_for_graphs(struct gs_window *window, uint64_t took, uint64_t target)
+{
+    if (took > target)
+        window->graphs = FEWEST_GRAPHS;
+    else if (took < target / SHORT_GRAPHS_IN_TARGET && window->graphs < MOST_GRAPHS)
+        window->graphs++;
+}
+
 static bool has_arrived(const struct gs_window *window, const struct gs_pending_mark *mark)
 {
     return (int32_t)(LOAD(window->slot->lanes[mark->lane].completed) - mark->number) >= 0;
@@ -61,10 +72,13 @@ static void retire_marks(struct gs_window *window, uint64_t target, uint64_t now
         bool abandoned = since(mark.queued_at, now) >= MARK_PATIENCE_NS;
         if (!abandoned && !has_arrived(window, &mark)) {
             window->marks[kept++] = mark;
-        } else if (window->filled) {
-            resize(window, since(mark.queued_at, now), target);
-            window->filled = false;
+            continue;
         }
+        if (mark.graph)
+            resize_for_graphs(window, since(mark.queued_at, now), target);
+        if (window->filled)
+            resize(window, since(mark.queued_at, now), target);
+        window->filled = false;
     }
     window->mark_count = kept;
 }
@@ -76,7 +90,7 @@ static bool is_full(const struct gs_window *window, const struct gs_launch *laun
         launches += window->marks[i].launches;
         graphs += window->marks[i].graph;
     }
-    return launches >= window->width || (launch->graph && graphs >= MOST_GRAPHS);
+    return launches >= window->width || (launch->graph && graphs >= window->graphs);
 }
 
 static void stand_at_gate(struct gs_window *window, struct gs_launch *launch, bool at_gate)

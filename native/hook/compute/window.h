@@ -47,7 +47,7 @@ struct gs_pending_mark {
 struct gs_window {
     struct gs_activity_slot *slot;
     /* The rest is private. */
-    unsigned width;
+    unsigned width, graphs; /* how many launches may be queued, and how many of them graphs */
     bool filled; /* a launch has waited for the oldest mark */
     unsigned mark_count;
     struct gs_pending_mark marks[GS_WINDOW_MARKS]; /* oldest first */
