@@ -12,14 +12,10 @@
 void gs_context_began(struct gs_gpu *gpu, CUcontext context, bool primary);
 void gs_context_ended(struct gs_gpu *gpu, CUcontext context);
 
-/* For a forked child, which has none of the mappings. */
-void gs_forget_cards(void);
-
 #else
 
 #define gs_context_began(gpu, context, primary) ((void)0)
 #define gs_context_ended(gpu, context) ((void)0)
-#define gs_forget_cards() ((void)0)
 #define GS_IN_TURN(stream, is_graph, launch) (launch)
 #define GS_AFTER_MARKING(stream, call) (call)
 #define GS_WHILE_BUSY(call) (call)

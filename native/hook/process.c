@@ -3,12 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "compute.h"
-
 struct gs_process gs;
-
-/* What pthread_atfork calls in glibc. Weak, so that musl can load the library. */
-int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
 
 /* A child forked in the middle of a join would keep its parent's slot alive. */
 static void before_fork(void)
@@ -25,10 +20,8 @@ static void in_parent(void)
 static void in_child(void)
 {
     memset(&gs, 0, sizeof gs);
-    gs_forget_cards();
 }
 
-/* Never under setup_lock: glibc 2.28 to 2.35 calls before_fork with the lock that this needs. */
 static void watch_forks(void)
 {
     static bool watching;

@@ -94,6 +94,10 @@ static inline bool gs_try_lock(pthread_mutex_t *lock)
     return (pthread_mutex_trylock ? pthread_mutex_trylock(lock) : pthread_mutex_lock(lock)) == 0;
 }
 
+/* What pthread_atfork calls in glibc. Weak, so that musl can load the library.
+ * Never call it under setup_lock: glibc 2.28 to 2.35 runs the handlers with the lock it needs. */
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *) __attribute__((weak));
+
 /* GPUs are known by UUID, because CUDA_VISIBLE_DEVICES renumbers them. NULL past the last. */
 struct gs_gpu *gs_gpu_of_uuid(const uint8_t uuid[16]);
 

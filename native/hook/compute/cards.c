@@ -16,7 +16,8 @@ struct gs_cards gs_cards;
 
 static const struct gs_gate NO_GATE;
 
-void gs_forget_cards(void)
+/* The child has none of the mappings. */
+static void in_child(void)
 {
     memset(&gs_cards, 0, sizeof gs_cards);
     gs_forget_mappings();
@@ -93,6 +94,9 @@ static void set_up_marks(struct gs_card *card, CUcontext context, struct gs_mark
 
 void gs_context_began(struct gs_gpu *gpu, CUcontext context, bool primary)
 {
+    static bool watching_forks;
+    if (!__atomic_exchange_n(&watching_forks, true, __ATOMIC_ACQ_REL) && __register_atfork)
+        __register_atfork(NULL, NULL, in_child, NULL);
     pthread_mutex_lock(&gs.setup_lock);
     struct gs_card *card = *place_of(gpu) || !gpu->usable ? *place_of(gpu) : make_card(gpu);
     pthread_mutex_unlock(&gs.setup_lock);
