@@ -5,9 +5,11 @@ import io
 import json
 import socket
 import subprocess
+import threading
 import time
 import urllib.request
 from datetime import datetime
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -32,6 +34,8 @@ PODS = [
     ("vision", "notebook", "b", 2, 20, 8, 6),
     ("guests", FORMULA, "b", 3, 5, 40, None),
 ]
+# Small peaks that say nothing of what is needed, in the day before: name, peak Gi and refusals.
+UNSIZED = [("crashes", 1, 3), ("unstarted", 0, 0), ("modest", 1, 0)]
 RESTART, BOTH_AGENTS, FAILOVER = (6.0, 6.05), (8, 9), (10, 10.02)
 B_SILENT, NO_SCHEDULER, NO_PROMETHEUS = (14, 16), (17, 18), (21, 22)
 
@@ -43,6 +47,9 @@ def scrape(at):
         return start <= hour < end
 
     if during(*NO_PROMETHEUS):
+        return
+    if hour < 0:
+        yield from _day_before() if during(-30, -28) else ()
         return
     pods = [pod for pod in PODS if during(pod[3], pod[4])]
     agents = [("a", "a0")] if hour < RESTART[0] else []
@@ -71,6 +78,15 @@ def scrape(at):
             yield "gpushare_node_gpu_pods", leader | {"node": node}, 1
 
 
+def _day_before():
+    yield "gpushare_agent_gpu_pods", {"node": "a"}, len(UNSIZED)
+    for name, peak, refusals in UNSIZED:
+        container = {"node": "a", "namespace": "lab", "pod": name, "container": "c", "gpu": "G"}
+        yield "gpushare_container_gpu_memory_granted_bytes", container, 20 * GI
+        yield "gpushare_container_gpu_memory_peak_bytes", container | {"workload": name}, peak * GI
+        yield "gpushare_container_refused_allocations_total", container, refusals
+
+
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prometheus")
@@ -90,7 +106,7 @@ def prometheus(tmp_path_factory):
     with subprocess.Popen([tools.prometheus(), *options], stderr=subprocess.DEVNULL) as server:
         try:
             wait_for(ready, "Prometheus")
-            history.write(url, range(START + 7, NOW, 30), scrape)
+            history.write(url, range(START - 30 * 3600 + 7, NOW, 30), scrape)
             yield url
         finally:
             server.kill()
@@ -172,6 +188,11 @@ def test_a_smaller_size_goes_by_the_peak_of_all_a_workloads_pods(usage):
     assert ["(no", "quota)", "1.00", "unknown", "unknown"] in lines
 
 
+def test_no_smaller_size_for_a_workload_that_was_refused_memory_or_never_took_any(usage):
+    found = json.loads(usage("-o", "json", now=START - 24 * 3600).out)
+    assert [size["workload"] for size in found["suggestions"]] == ["modest"]
+
+
 def test_names_stay_text_in_a_spreadsheet_and_a_terminal(usage):
     text = usage("--by", "pod", "-o", "csv").out
     rows = list(csv.DictReader(io.StringIO(text)))
@@ -201,6 +222,24 @@ def test_a_password_in_the_address_is_never_shown(usage, prometheus):
     for done in usage(url=f"{address}/"), usage(status=1, url=f"{address}/graph"):
         assert prometheus in done.out + done.err
         assert "secret" not in done.out + done.err
+    # A password such as 9090/secret makes the user's name look like the host.
+    for mark in "/?#":
+        said = usage(status=1, url=f"{prometheus}{mark}secret@prometheus").err
+        assert "%2F" in said
+        assert "secret" not in said
+
+
+@pytest.mark.parametrize(
+    ("status", "advice"), [(401, "USER:PASSWORD@"), (403, "USER:PASSWORD@"), (504, "Try again")]
+)
+def test_a_proxy_that_refuses_is_not_taken_for_a_wrong_address(usage, status, advice):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(status)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.handle_request, daemon=True).start()
+        assert advice in usage(status=1, url=f"http://127.0.0.1:{proxy.server_port}").err
 
 
 def test_the_recording_rules_count_a_pod_once_while_two_agents_report_it(tmp_path):

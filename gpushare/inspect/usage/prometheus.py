@@ -26,6 +26,8 @@ _COMPANIONS = re.compile(
     "exporter|alertmanager|operator$|pushgateway|adapter|grafana|state-metrics"
 )
 _WEB_PORTS = (9090, 80, 10902)
+_LOGIN_NEEDED = (401, 403)
+_ESCAPES = 'In a password, write "/" as %2F, "?" as %3F and "#" as %23'
 _HOW_TO_NAME = "Name it with --prometheus URL, or --prometheus NAMESPACE/SERVICE:PORT"
 
 
@@ -93,16 +95,16 @@ async def at_url(address: str) -> AsyncIterator[Prometheus]:
         url = URL(address)
         name = str(url.with_user(None))
     except ValueError as error:
-        raise InvalidValueError(f"--prometheus is no valid URL: {error}") from None
+        raise InvalidValueError(f"--prometheus is no valid URL: {error}. {_ESCAPES}") from None
+    if "@" in url.raw_path_qs + url.raw_fragment:
+        raise InvalidValueError(f'--prometheus has an "@" after its host. {_ESCAPES}')
 
     async def get(path: str, params: dict[str, str]) -> str:
         try:
             async with session.get(url / "api/v1" / path, params=params) as response:
-                if response.content_type != "application/json":
-                    raise GpushareError(
-                        f"{name} answered {response.status} {response.reason}, and not in JSON. "
-                        "Is that Prometheus's address, with no page after it?"
-                    )
+                if response.status in _LOGIN_NEEDED or response.content_type != "application/json":
+                    said = f"{response.status} {response.reason}"
+                    raise GpushareError(f"{name} answered {said}. {_advice(response.status)}")
                 return await response.text(errors="replace")
         except TimeoutError:
             raise GpushareError(f"{name} did not answer in {QUERY_SECONDS} s") from None
@@ -113,6 +115,14 @@ async def at_url(address: str) -> AsyncIterator[Prometheus]:
     timeout = aiohttp.ClientTimeout(total=QUERY_SECONDS)
     async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
         yield Prometheus(name, get)
+
+
+def _advice(status: int) -> str:
+    if status in _LOGIN_NEEDED:
+        return "Give a login as https://USER:PASSWORD@HOST, or use `kubectl port-forward`"
+    if status >= 500:
+        return "Try again once it is up, or past any proxy with `kubectl port-forward`"
+    return "Is that Prometheus's address, with no page after it?"
 
 
 def behind_service(api: Client, address: str) -> Prometheus:

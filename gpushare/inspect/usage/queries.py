@@ -20,6 +20,8 @@ REPORTING = "gpushare_agent_gpu_pods"
 RELABELLED = 'count(gpushare_pod_gpus_granted{exported_pod!=""})'
 _PEAK = "gpushare_container_gpu_memory_peak_bytes"
 _CONTAINER_GRANT = "gpushare_container_gpu_memory_granted_bytes"
+_REFUSALS = "gpushare_container_refused_allocations_total"
+_ONE_USE = "node, namespace, pod, container, gpu"
 
 
 def _bridged(metric: str, labels: str, reporter: str = REPORTING, on: str = "node") -> str:
@@ -37,7 +39,7 @@ FIGURES = {
     "granted": _GRANTED,
     "used": _USED,
     "unmeasured": f"({_GRANTED} unless {_USED})",
-    "busy": _bridged("gpushare_container_gpu_time_ratio", "node, namespace, pod, container, gpu"),
+    "busy": _bridged("gpushare_container_gpu_time_ratio", _ONE_USE),
 }
 _MEMBERS = _bridged("gpushare_namespace_quota", "namespace, quota", "gpushare_namespace_quota", "")
 _AGENTS = _bridged(REPORTING, "node")
@@ -84,7 +86,10 @@ _BY_WORKLOAD = f"by ({', '.join(WORKLOAD_LABELS)})"
 
 
 def peak_bytes(stretch: Stretch) -> str:
-    return f"max {_BY_WORKLOAD} (max_over_time({_PEAK}[{stretch.seconds}s]))"
+    """Infinite for a container that was refused memory, as it wanted more than it was granted."""
+    peaks, refusals = (f"max_over_time({name}[{stretch.seconds}s])" for name in (_PEAK, _REFUSALS))
+    refused = f"({peaks} + Inf) and on ({_ONE_USE}) ({refusals} > 0)"
+    return f"max {_BY_WORKLOAD} (({refused}) or {peaks})"
 
 
 def watched_seconds(stretch: Stretch) -> str:
@@ -93,7 +98,6 @@ def watched_seconds(stretch: Stretch) -> str:
 
 def last_grant_bytes(stretch: Stretch) -> str:
     """The least, so that a workload which is being made smaller gets no second suggestion."""
-    same = "node, namespace, pod, container, gpu"
-    grants = f"max by ({same}) ({_CONTAINER_GRANT})"
-    named = f"{grants} * on ({same}) group_right () group by ({same}, workload) ({_PEAK})"
+    grants = f"max by ({_ONE_USE}) ({_CONTAINER_GRANT})"
+    named = f"{grants} * on ({_ONE_USE}) group_right () group by ({_ONE_USE}, workload) ({_PEAK})"
     return stretch.over("last_over_time", f"min {_BY_WORKLOAD} ({named})")

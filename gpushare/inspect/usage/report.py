@@ -124,6 +124,9 @@ def smaller_sizes(
     """Where the peak and a quarter more fit in half the grant. The greatest saving comes first."""
     found = []
     for key, peak in peaks.items():
+        # One that never started, or whose processes the driver does not list, shows no need.
+        if not 0 < peak < math.inf:
+            continue
         granted_mib, peak_mib = int(grants.get(key, 0)) // MIB, math.ceil(peak / MIB)
         suggested_mib = max(1, math.ceil(peak_mib * _HEADROOM / _GI)) * _GI
         watched = watched_seconds.get(key, 0)
