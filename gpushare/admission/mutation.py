@@ -44,6 +44,7 @@ from gpushare.model import names
 from gpushare.model.installation import uses_blocks
 from gpushare.model.objects import Pod
 from gpushare.model.request import ContainerRequest, Request
+from gpushare.model.resize.ask import is_kueues
 
 T = TypeVar("T")
 
@@ -113,7 +114,8 @@ def mutate(
     if hooked:
         bounded = capacity.bounded_resources if capacity else None
         add_hook(pod, list(hooked.values()), injector_of(original) or {}, settings, bounded)
-        request = replace(request, driver_limits=settings.driver_limits, resizable=True)
+        resizable = not is_kueues((pod.get("metadata") or {}).get("labels") or ())
+        request = replace(request, driver_limits=settings.driver_limits, resizable=resizable)
     if settings.device_handover == "dra":
         add_tickets(pod, request, keep_rdma_handles=capacity is not None and capacity.counts_rdma)
 

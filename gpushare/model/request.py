@@ -103,6 +103,7 @@ class Request:
     # Its containers have the variables that fail them on a node without the driver's own limits.
     driver_limits: bool = False
     # Its hook takes up a raised limit. Older releases leave this out, as their hooks do not.
+    # False for a pod of Kueue's, since its owner can take Kueue's labels off later.
     resizable: bool | None = field(default=None, compare=False)
 
     @property

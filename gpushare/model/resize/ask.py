@@ -1,7 +1,7 @@
 """The sizes that a running pod wants, as the webhook stores them in ``gpushare.io/resize``."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -70,6 +70,11 @@ class OpenResize(NamedTuple):
 
     stored: str
     pod_version: str
+
+
+def is_kueues(labels: Iterable[str]) -> bool:
+    """Kueue's quota goes by such a pod's resources, and so would not count its growth."""
+    return any(label.startswith("kueue.x-k8s.io/") for label in labels)
 
 
 def describe_size(part: ContainerGrant) -> str:

@@ -9,7 +9,7 @@ from gpushare.model.cards.compute import WHOLE_CARD, default_percent
 from gpushare.model.grant import ContainerGrant, GpuGrant, Grant
 from gpushare.model.inventory import Gpu
 from gpushare.model.pod import Pending, PodFacts
-from gpushare.model.resize.ask import NewSize
+from gpushare.model.resize.ask import NewSize, is_kueues
 from gpushare.model.sizes import format_sizes
 from gpushare.placement.evaluation import Evaluation
 from gpushare.placement.fairness.patience import Patience
@@ -21,7 +21,10 @@ from gpushare.placement.resize.ceilings import growth_over_ceiling
 from gpushare.placement.usage import Usage
 
 ANEW = "delete the pod and create it again"
-_KUEUE = "kueue.x-k8s.io/"
+_SET_ASIDE = Refusal(
+    Cause.ORDER,
+    "the room is set aside for a pod that has waited long, or that replaces one lost in a reboot",
+)
 
 
 def plan_growth(
@@ -42,9 +45,11 @@ def plan_growth(
         if refusal := _refusal(ledger, pod, grown) or growth_over_ceiling(ledger, pod, grown):
             return refusal
         # It takes the place in the queue that a new pod of its namespace and priority would.
-        with patience.yielding([replace(pod, pending=Pending(created=now.timestamp()))]):
+        # With its controller it would pass for the replacement of a pod that a reboot failed.
+        newcomer = replace(pod, pending=Pending(created=now.timestamp()), service=None, labels={})
+        with patience.yielding([newcomer]):
             if _refusal(ledger, pod, grown):
-                return Refusal(Cause.ORDER, "the room is set aside for a pod that has waited long")
+                return _SET_ASIDE
             return replace(_with_compute(pod, grown, state), resized=now)
 
 
@@ -53,7 +58,7 @@ def _pod_obstacle(pod: PodFacts) -> str | None:
         return pod.problem
     if not (pod.grant and pod.request) or pod.finished or pod.terminating:
         return f"only a running pod that has a grant can be resized: {ANEW}"
-    if any(label.startswith(_KUEUE) for label in pod.labels):
+    if pod.request.resizable is False or is_kueues(pod.labels):
         return "Kueue admitted this pod, and its quota would not count a resize: submit it again"
     return None
 
@@ -89,7 +94,8 @@ def _resized(grant: Grant, sizes: Sequence[NewSize], state: NodeState) -> Grant 
                 return Refusal(
                     Cause.REQUEST,
                     f'container "{size.container}" has {has} and cannot shrink to {wanted}, '
-                    f"as a program cannot be made to give memory back: {ANEW}",
+                    "as a program cannot be made to give memory back: "
+                    f"ask for at least {has}, or {ANEW}",
                 )
             gpus.append(replace(held, memory_mib=mib))
         parts[size.container] = replace(parts[size.container], gpus=tuple(gpus))

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from gpushare.dashboard.watches import ClusterWatches
 from gpushare.inspect.explain import explain
 from gpushare.inspect.resize import resize
 from gpushare.kube.ceilings import read_ceilings
@@ -16,7 +17,7 @@ from gpushare.model.errors import GpushareError
 from gpushare.model.installation import Installation
 from gpushare.model.resize.ask import RESIZED, describe_size
 from tests.fakes.api_client import FakeClient
-from tests.fakes.clock import background, virtual_time
+from tests.fakes.clock import background, until, virtual_time
 from tests.fakes.resizing import annotate, resizing_node
 from tests.fakes.teams import Teams, typed
 
@@ -117,7 +118,7 @@ async def test_it_finds_the_container_and_its_annotation():
 
 
 @virtual_time
-async def test_explain_names_the_resource_quota_that_growth_has_filled():
+async def test_explain_and_the_dashboard_name_the_resource_quota_that_growth_has_filled():
     teams, _ = await one_pod()
     quota = {"metadata": {"name": "gpu"}, "spec": {"hard": {f"requests.{SIZE}": "10Gi"}}}
     teams.api.create("/api/v1/namespaces/team/resourcequotas", quota)
@@ -132,3 +133,8 @@ async def test_explain_names_the_resource_quota_that_growth_has_filled():
     assert teams.told("later", "FailedScheduling") == [said.message]
     assert "2Gi" in said.remedies[0]
     assert "kubectl get resourcequotas" in said.remedies[-1]
+
+    watches = ClusterWatches(Installation("gpushare"))
+    background(watches.run(FakeClient(teams.api)))
+    await until(lambda: watches.listed)
+    assert explain(watches.survey, teams.pod("later")).message == said.message

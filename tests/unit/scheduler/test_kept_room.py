@@ -13,6 +13,7 @@ from gpushare.placement.fairness.kept import KEPT_SECONDS
 from gpushare.placement.fairness.reasons import KEPT
 from tests.cluster.many_nodes import node
 from tests.fakes.clock import virtual_time
+from tests.fakes.resizing import annotate, resizing_node
 from tests.fakes.teams import Teams, typed
 
 LOST = f"cannot allocate unhealthy devices {names.GPU_MEMORY_BLOCKS}"
@@ -154,3 +155,17 @@ async def test_no_room_is_kept_in_vain_or_from_a_pod_that_could_evict_the_replac
     set_agent(teams, up=True)
     await teams.wait(10)
     assert teams.placed() == {"job"}
+
+
+@virtual_time
+async def test_a_running_replica_cannot_grow_into_the_room_of_one_that_was_failed():
+    teams = await Teams.running(resizing_node("n", 16))
+    await teams.submit("nlp", replica("web-1", 8), replica("web-2", 4))
+    await reboot(teams, "web-1")
+    set_agent(teams, up=True)
+    await teams.wait(5)
+    refusal = await annotate(teams.replica, teams.path("web-2"), {names.GPU_MEMORY: "12Gi"})
+    assert "set aside" in str(refusal)
+    assert await annotate(teams.replica, teams.path("web-2"), {names.GPU_MEMORY: "8Gi"}) is None
+    await teams.submit("nlp", replica("web-3", 8))
+    assert teams.placed() == {"web-2", "web-3"}

@@ -108,6 +108,7 @@ async def test_only_the_named_container_grows_and_two_open_asks_are_both_answere
     ("size", "reason"),
     [
         ("2Gi", 'container "main" has 4Gi and cannot shrink to 2Gi'),
+        ("3Gi", "ask for at least 4Gi, or delete the pod"),
         ("0", "cannot shrink to 0Gi"),
         ("10%", "cannot shrink"),
         (None, "cannot be changed other than by raising it"),
@@ -150,6 +151,15 @@ async def test_pods_that_cannot_take_a_new_limit_are_refused_before_anything_is_
     }.items():
         assert reason in await resize(teams, name, "5Gi")
     assert teams.replica.server.ledger.resizes.sent == {}
+
+
+@virtual_time
+async def test_taking_off_kueues_label_does_not_get_round_its_quota():
+    label = "kueue.x-k8s.io/podset"
+    teams = await running(typed("a", 4, metadata={"labels": {label: "main"}}))
+    teams.api.patch(teams.path("a"), {"metadata": {"labels": {label: None}}})
+    await teams.wait(0.1)
+    assert "Kueue admitted this pod" in str(await resize(teams, "a", "8Gi"))
 
 
 @pytest.mark.parametrize(
