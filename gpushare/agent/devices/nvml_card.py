@@ -167,7 +167,8 @@ class NvmlCard:
         if samples is None or any(sample.smUtil > 100 for sample in samples):
             return None
         self._sampled_at = now
-        ratios = {sample.pid: sample.smUtil / 100 for sample in samples if _shows_work(sample)}
+        # It names only those that ran, though a light user's mean rounds to 0. Padding has no PID.
+        ratios = {sample.pid: sample.smUtil / 100 for sample in samples if sample.pid}
         return TimeSamples(0 if last is None else seconds, ratios)
 
     def _link_ends(self) -> list[str]:
@@ -199,11 +200,6 @@ def _process_samples(handle: Any, since_microseconds: int) -> Any:
         if error.value in (pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS):
             return ()
         raise
-
-
-def _shows_work(sample: Any) -> bool:
-    """Copying, encoding and decoding are work too, though they take no time from kernels."""
-    return any((sample.smUtil, sample.memUtil, sample.encUtil, sample.decUtil))
 
 
 def _needs_recovery(handle: Any) -> bool | None:

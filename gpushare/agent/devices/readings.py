@@ -31,7 +31,7 @@ class TimeSamples:
 
     # How long that is. The first reading stands for no time, though it names who ran before it.
     seconds: float
-    # By process: the part of that time in which its kernels ran.
+    # By process: the part of that time in which its kernels ran. One with 0 has still worked.
     ratios: Mapping[int, float] = field(default_factory=dict)
 
 

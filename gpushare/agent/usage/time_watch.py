@@ -117,20 +117,31 @@ class TimeWatch:
         for reading in readings.values():
             for pid, size in reading.process_bytes.items():
                 held[owners.get(pid)].append((pid, size))
+        # A stranger may be the process of a container that shows none, as under a sandboxed runtime
+        # or while its pod's status is stale.
+        with_strangers = {
+            uuid for uuid, reading in readings.items() if _may_work_for_stranger(reading, owners)
+        }
         clocks = {}
         for uid, tenant in self._state.tenants.by_uid.items():
-            for part in (p for p in tenant.live_parts() if p.gpus and p.name in tenant.running):
+            parts = [part for part in tenant.live_parts() if part.gpus]
+            # Such as a debugging container, which has no clock of its own.
+            ungranted = {*tenant.containers.values()} - {part.name for part in parts}
+            pod_ran = any((uid, name) in ran for name in ungranted)
+            for part in (part for part in parts if part.name in tenant.running):
                 key, cards = (uid, part.name), {gpu.uuid for gpu in part.gpus}
+                doubtful = suspect if held[key] else suspect | with_strangers
+                may_have_run = key in ran or pod_ran or not doubtful.isdisjoint(cards)
                 if cards <= readings.keys():
                     sighting = Sighting(
                         _fingerprint(tenant, part.name, held[key]),
                         has_processes=bool(held[key]),
                         cpu_seconds=self._processes.cpu_seconds({pid for pid, _ in held[key]}),
-                        ran=key in ran or not suspect.isdisjoint(cards),
+                        ran=may_have_run,
                         beside_work=any(is_working(readings[uuid]) for uuid in cards),
                     )
                     clocks[key] = advance_clock(self._clocks.get(key), sighting, now)
-                elif key in self._clocks and key not in ran:
+                elif key in self._clocks and not may_have_run:
                     clocks[key] = self._clocks[key]
         return clocks
 
@@ -149,6 +160,12 @@ class TimeWatch:
             pid: next((by_id[i] for i in ids if i in by_id), None)
             for pid, (ids, _) in self._places.items()
         }
+
+
+def _may_work_for_stranger(reading: Reading, owners: Mapping[int, ContainerKey | None]) -> bool:
+    named = reading.time_samples.ratios if reading.time_samples else ()
+    pids = (*reading.process_bytes, *named)
+    return is_working(reading) and any(owners.get(pid) is None for pid in pids)
 
 
 def _fingerprint(tenant: Tenant, container: str, held: Collection[tuple[int, int]]) -> str:

@@ -116,6 +116,32 @@ def test_beside_work_nobody_is_idle_where_the_driver_lists_no_processes(node):
     assert node.run(30, {BUSY: 1}, used=1000)["quiet"] == 0
 
 
+@pytest.mark.parametrize("ratios", [{QUIET: 1}, {BUSY: 1}], ids=["named", "beside work"])
+@pytest.mark.parametrize("place", [("not-in-the-status",), ()], ids=["container", "node"])
+def test_a_strangers_process_may_be_that_of_a_container_that_shows_none(node, ratios, place):
+    node.places[QUIET] = place
+    assert node.run(30, ratios, cpu={QUIET: 1})["quiet"] == 0
+    assert node.run(30)["quiet"] == 30
+
+
+def test_a_stranger_does_not_wake_a_container_that_is_seen_to_sleep(node):
+    node.places[BUSY] = ()
+    assert node.run(31, {BUSY: 1})["quiet"] == 29
+
+
+def test_one_that_has_not_opened_its_card_is_idle_beside_a_known_neighbour(node):
+    del node.processes[QUIET]
+    assert node.run(31, {BUSY: 1})["quiet"] == 30
+
+
+def test_the_work_of_a_container_without_a_grant_is_its_pods(node):
+    debugger = {"name": "debug", "containerID": "cri-o://debug", "state": {"running": {}}}
+    node.pods = [pod("quiet", part(gpus={"A": 1000}), ephemeralContainerStatuses=[debugger])]
+    node.places[BUSY] = ("debug",)
+    node.restart()
+    assert node.run(30, {BUSY: 0.5}) == {"quiet": 0}
+
+
 def test_unknown_is_never_idle(node):
     node.run(60)
     assert node.watch.idle_pods(node.now + 10) == {}

@@ -27,6 +27,12 @@ machine.fail_nvml_call("nvmlDeviceGetProcessUtilization", index=0)
 unknown, quiet = nvml.survey().readings
 assert (unknown.time_samples, unknown.fault) == (None, None) and quiet.time_samples.seconds > 0
 """,
+    "a process whose mean use rounds to nothing has run, and padding has not": """
+import pynvml
+Sample = pynvml.c_nvmlProcessUtilizationSample_t
+pynvml.nvmlDeviceGetProcessUtilization = lambda *_: [Sample(pid=7), Sample()]
+assert nvml.survey().readings[0].time_samples.ratios == {7: 0}
+""",
     "xids reach only their card": """
 nvml.survey()
 machine.inject_xid(1, 48)
