@@ -21,7 +21,6 @@ GATE_NAME = "gate"
 EMPTY_GATE = bytes(4096)
 
 DEFAULT_QUEUE_TARGET_MS = 4.0
-BEST_EFFORT_PERCENT = 2
 _PATIENCE_SECONDS = 5
 
 # absent: no live process has a context on the GPU. uncontrolled: one has, and its marks fail or
@@ -145,18 +144,17 @@ def _exchange(process: "subprocess.Popen[bytes]", order: str) -> list[str]:
 
 
 def _format_tenant(tenant: TimeTenant, gpu: str) -> str:
-    unbooked = tenant.compute_class == "best-effort" or not tenant.percent
     if tenant.measure_only or len(tenant.gpus) > 1:
         role = "measured"
     elif tenant.compute_class == "critical":
         role = "critical"
     else:
         role = "normal"
-    weight = BEST_EFFORT_PERCENT if unbooked else tenant.percent
+    weight = max(round(tenant.percent * 100), 1)
     limit = 100 if tenant.limit_percent is None else tenant.limit_percent
     words = [tenant.key, gpu, str(tenant.root), tenant.activity, tenant.gate]
     quoted = " ".join(quote(os.fsencode(word)) for word in words)
-    return f"tenant {quoted} {role} {round(weight * 100)} {round(limit * 100)}\n"
+    return f"tenant {quoted} {role} {weight} {round(limit * 100)}\n"
 
 
 def _parse_account(line: str) -> TimeAccount:

@@ -2,12 +2,14 @@
 
 import asyncio
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from gpushare.agent.compute import control
 from gpushare.agent.compute.conduct import Conduct
+from gpushare.agent.compute.tenants import time_tenants
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import AgentState
 from gpushare.agent.usage.attribution import attribute
@@ -17,7 +19,7 @@ from gpushare.model.cards.compute import ComputeGrant
 from gpushare.model.errors import GpushareError
 from gpushare.model.inventory import Gpu, Inventory
 from tests.fakes.clock import background, virtual_time
-from tests.unit.agent.builders import part, pod, reading
+from tests.unit.agent.builders import part, pod, reading, tenant
 
 
 class Node:
@@ -78,6 +80,32 @@ async def test_weights_come_from_the_grants(monkeypatch):
         ("server/main", 30, 50, "critical", False),
         ("rank/main", 2, None, "normal", True),
     ]
+
+
+@pytest.mark.parametrize(
+    ("promised", "others", "weights"),
+    [
+        ([50], [25, 0], [50, 25, 2]),
+        ([50], [1] * 50, [50, *[1] * 50]),
+        ([60], [40, 0, 0, 0, 0, 0], [60, 32, *[1.6] * 5]),
+        ([98, 1, 1], [0] * 5, [98, 1, 1, *[0.4] * 5]),
+        ([], [100, 0], [100, 2]),
+    ],
+)
+def test_pods_that_book_little_take_nothing_from_a_guarantee(promised, others, weights):
+    grants = [ComputeGrant(percent=percent, guaranteed=True) for percent in promised]
+    grants += [ComputeGrant(percent=percent) for percent in others]
+    pods = [tenant(str(n), part(gpus={"A": 1}, compute=each)) for n, each in enumerate(grants)]
+    pods.append(tenant("elsewhere", part(gpus={"B": 1}, compute=ComputeGrant())))
+    assert [t.percent for t in time_tenants(pods, Path())] == pytest.approx([*weights, 2])
+
+
+def test_a_guarantee_that_has_yet_to_run_squeezes_nobody():
+    promise = {"gpus": {"A": 1}, "compute": ComputeGrant(percent=60, guaranteed=True)}
+    starting = tenant("starting", part("first", kind="init", **promise), part(**promise))
+    plain = tenant("plain", part(gpus={"A": 1}, compute=ComputeGrant(percent=40)))
+    pods = [replace(starting, running=frozenset({"first"})), plain]
+    assert [t.percent for t in time_tenants(pods, Path())] == [60, 60, 40]
 
 
 @virtual_time
