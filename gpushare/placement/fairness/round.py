@@ -190,5 +190,6 @@ class Round:
 def _shape(pod: PodFacts) -> Hashable:
     """Its likeness, but for its gang's name."""
     assert pod.request
-    asked = pod.request.containers, pod.request.borrow
+    # A gang's members are kept off cards with guarantees of compute.
+    asked = pod.request.containers, pod.request.borrow, pod.gang is not None
     return pod.namespace, asked, pod.cpu_milli, pod.ram_mib, pod.priority, pod.pending.node_rules

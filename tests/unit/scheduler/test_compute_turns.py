@@ -10,6 +10,7 @@ from gpushare.model.request import Request
 from tests.cluster.many_nodes import node, pod
 from tests.fakes.clock import virtual_time
 from tests.fakes.scheduler import FakeCluster
+from tests.fakes.teams import Teams, typed
 from tests.unit.placement import builders
 from tests.unit.placement.test_compute import dividing, percents, share
 from tests.unit.volcano.world import World
@@ -61,6 +62,20 @@ async def test_a_pod_preempts_for_time_though_memory_is_free():
     cluster.remove("low")
     await asyncio.sleep(1)
     assert await leader.schedule("urgent") == "n"
+
+
+@virtual_time
+async def test_a_gang_that_a_guarantee_keeps_out_holds_up_no_lone_pod_of_its_size():
+    teams = await Teams.running(divided_node(), compute=True)
+    server = typed("server", 2)
+    server["metadata"]["annotations"]["gpushare.io/compute"] = "30%"
+    await teams.quota("team", gpuMemory="12Gi")
+    await teams.submit("other", server)
+    await teams.submit("team", typed("first", 12))
+    await teams.submit("team", typed("member", 8, gang=("g", 1)))
+    await teams.submit("team", typed("lone", 8))
+    await teams.end("first", settle=10)
+    assert teams.placed() == {"server", "lone"}
 
 
 def test_volcano_counts_the_time_of_pods_that_it_has_yet_to_bind():
