@@ -111,8 +111,10 @@ def _size_on(card: Gpu, held: GpuGrant, size: NewSize, free_mib: int) -> int:
 
 def _refusal(ledger: Ledger, pod: PodFacts, grown: Grant) -> Refusal | None:
     """Only what is added must fit, so an ill NIC or another container's card is no obstacle."""
-    assert pod.node and pod.grant
-    evaluation = Evaluation(ledger, pod)
+    assert pod.node and pod.grant and pod.request
+    # Nor is a node that has stopped dividing time.
+    asked = tuple(replace(container, compute=None) for container in pod.request.containers)
+    evaluation = Evaluation(ledger, replace(pod, request=replace(pod.request, containers=asked)))
     if isinstance(state := evaluation.eligible(pod.node), Refusal):
         return state
     if not (state.facts.inventory and state.facts.inventory.resizes):

@@ -338,6 +338,16 @@ async def test_a_default_part_of_the_time_follows_the_memory_as_far_as_time_is_l
 
 
 @virtual_time
+async def test_memory_grows_on_a_node_that_no_longer_divides_time():
+    teams = await Teams.running(resizing_node("n", 16, compute=COMPUTE_READY), compute=True)
+    await teams.submit("team", with_annotations(typed("a", 2), {"gpushare.io/compute": "60%"}))
+    teams.api.patch("/api/v1/nodes/n", {"metadata": resizing_node("n", 16)["metadata"]})
+    await teams.wait(1)
+    assert await resize(teams, "a", "4Gi") is None
+    assert sizes(teams) == [4]
+
+
+@virtual_time
 async def test_a_volcano_queue_caps_growth():
     cluster, leader = await two_jobs(cap="12Gi")
     cluster.api.patch("/api/v1/nodes/n", {"metadata": resizing_node("n", 16)["metadata"]})
