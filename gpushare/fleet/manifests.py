@@ -22,6 +22,7 @@ CODE_DIR = "/code"
 
 _RENDEZVOUS_PORT = 29500
 _KEEP_SECONDS = 7 * 24 * 3600
+_KILLED = 137
 _NO_LIMIT = 2**31 - 1
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _ARCHIVE = "code.tar.gz"
@@ -127,7 +128,11 @@ def manifests(
 
 
 def _on_failure(order: Order, supervised: bool) -> Json:
-    """A pod that the kubelet refuses has no conditions. It matches no rule, and so is replaced."""
+    """A pod that the kubelet refuses must match no rule, so that it is replaced.
+
+    At first it has no conditions and no exit status. A moment later it may have all conditions,
+    and a container that was killed. Only the scheduler can tell that from a program's end.
+    """
 
     def rule(action: str, condition: str, *statuses: str) -> Json:
         patterns = [{"type": condition, "status": status} for status in statuses]
@@ -139,8 +144,12 @@ def _on_failure(order: Order, supervised: bool) -> Json:
     rules = []
     if requeue or not left_to_scheduler:
         rules.append(rule("Ignore" if requeue else "FailJob", "DisruptionTarget", "True"))
-    if not retries and not left_to_scheduler:
+    if not retries and not supervised:
         rules.append(rule("FailJob", "Initialized", "True", "False"))
+    elif not retries and not left_to_scheduler:
+        rules.append(
+            {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [_KILLED]}}
+        )
     limit = retries * order.workers if retries and not supervised else _NO_LIMIT
     spec: Json = {"backoffLimit": limit, "podReplacementPolicy": "Failed"}
     return spec | ({"podFailurePolicy": {"rules": rules}} if rules else {})

@@ -80,6 +80,14 @@ def test_the_first_worker_is_where_the_others_meet():
     assert service["spec"]["selector"] == job["spec"]["template"]["metadata"]["labels"]
 
 
+def test_no_rule_of_kubernetes_ends_a_job_for_what_a_refused_pod_may_show():
+    """That is every condition but DisruptionTarget, and a container with exit status 137."""
+    job = manifests(Order("j", "i", "s"), "team", Sizing(gpuCount=1), "i", supervised=True)[0]
+    by_condition, by_status = job["spec"]["podFailurePolicy"]["rules"]
+    assert [each["type"] for each in by_condition["onPodConditions"]] == ["DisruptionTarget"]
+    assert by_status == {"action": "FailJob", "onExitCodes": {"operator": "NotIn", "values": [137]}}
+
+
 @pytest.mark.parametrize(("workers", "retries", "limit"), [(2, 0, 2**31 - 1), (2, 3, 6)])
 def test_with_an_older_scheduler_kubernetes_itself_ends_a_failed_job(workers, retries, limit):
     spec = workload(workers=workers, rules=JobRules(retries))["spec"]
