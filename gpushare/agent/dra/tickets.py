@@ -8,16 +8,14 @@ from gpushare.model import names
 from gpushare.model.objects import ContainerSpec, Pod
 from gpushare.model.pod import containers_in_order
 
-# Kubernetes puts this on a claim that it makes from a template.
-_NAME_IN_POD = "resource.kubernetes.io/pod-claim-name"
+_NOT_A_TICKET = f"only gpushare claims its tickets: remove the claim, and set {names.GPU_MEMORY}"
 
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
     pod_name: str
     pod_uid: str
-    # What the pod's spec calls the claim.
-    name_in_pod: str
+    claim_name: str
     pool: str
     device: str
 
@@ -26,29 +24,41 @@ def read_ticket(claim: Json, uid: str) -> Ticket:
     metadata, status = claim["metadata"], claim.get("status") or {}
     if metadata["uid"] != uid:
         raise AllocationError("the claim was replaced")
-    name_in_pod = (metadata.get("annotations") or {}).get(_NAME_IN_POD)
     results = ((status.get("allocation") or {}).get("devices") or {}).get("results") or []
     holders = status.get("reservedFor") or []
-    if not name_in_pod or len(results) != 1 or len(holders) != 1:
-        raise AllocationError(
-            f"only gpushare claims its tickets: remove the claim, and set {names.GPU_MEMORY}"
-        )
+    if len(results) != 1 or len(holders) != 1:
+        raise AllocationError(_NOT_A_TICKET)
     pod, result = holders[0], results[0]
-    return Ticket(pod["name"], pod["uid"], name_in_pod, result["pool"], result["device"])
+    return Ticket(pod["name"], pod["uid"], metadata["name"], result["pool"], result["device"])
 
 
 def holder_of(ticket: Ticket, pod: Pod, node: str) -> ContainerSpec:
     if pod["metadata"]["uid"] != ticket.pod_uid or pod["spec"].get("nodeName") != node:
         raise AllocationError(f"pod {ticket.pod_name} was replaced")
+    name_in_pod = _name_in_pod(ticket, pod)
     holders = [
         container
         for _, container in containers_in_order(pod["spec"])
         for claim in (container.get("resources") or {}).get("claims") or ()
-        if claim["name"] == ticket.name_in_pod
+        if claim["name"] == name_in_pod
     ]
     if len(holders) != 1:
         raise AllocationError(f"a ticket is for one container, and {len(holders)} name this one")
     return holders[0]
+
+
+def _name_in_pod(ticket: Ticket, pod: Pod) -> str:
+    """Found as the kubelet finds it. The claim's own word is worthless, as users can write that."""
+    statuses = (pod.get("status") or {}).get("resourceClaimStatuses") or ()
+    made = {status["name"]: status.get("resourceClaimName") for status in statuses}
+    entries = [
+        entry
+        for entry in pod["spec"].get("resourceClaims") or ()
+        if (entry.get("resourceClaimName") or made.get(entry["name"])) == ticket.claim_name
+    ]
+    if [entry.get("resourceClaimTemplateName") for entry in entries] != [names.TICKET_TEMPLATE]:
+        raise AllocationError(_NOT_A_TICKET)
+    return entries[0]["name"]
 
 
 class TicketedPods:
