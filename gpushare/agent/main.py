@@ -10,7 +10,7 @@ from itertools import chain
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from gpushare.agent import metrics
+from gpushare.agent import heartbeat, metrics
 from gpushare.agent.actions import Actions
 from gpushare.agent.compute.control import ComputeControl
 from gpushare.agent.deviceplugin import kubelet
@@ -40,14 +40,16 @@ from gpushare.model.inventory import Inventory
 
 log = logging.getLogger(__name__)
 
-# Its pod may take weeks to stop, for the sake of tickets. So an agent that hangs must end itself.
-_STOP_SECONDS = 75
-
 
 async def serve(node: str, settings: AgentSettings) -> None:
-    stop = asyncio.Event()
+    stop, beating = asyncio.Event(), asyncio.create_task(heartbeat.beat())
+
+    def begin_to_stop() -> None:
+        stop.set()
+        beating.cancel()
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, begin_to_stop)
     plugins = settings.mounts.kubelet / "device-plugins"
     if not plugins.is_dir():
         raise GpushareError(f"there is no folder {plugins}: check the chart's agent.kubeletRoot")
@@ -103,16 +105,15 @@ class Agent:
             tasks = [group.create_task(job) for job in jobs]
             await stop.wait()
             log.info("stopping")
-            signal.alarm(_STOP_SECONDS)
             # A library may swallow a cancellation that comes just as its call ends.
             while running := [task for task in tasks if task.cancel()]:
                 await asyncio.wait(running, timeout=0.1)
         await asyncio.gather(*(r.leave() for r in self._registrations.values()))
         node_has_left = await self._publisher.leave(self._settings.node_selector)
-        signal.alarm(0)
         if self._dra:
-            await self._dra.leave(node_has_left)
-        signal.alarm(_STOP_SECONDS)
+            beating = asyncio.create_task(heartbeat.beat())
+            await self._dra.leave(self._publisher.mirror, node_has_left)
+            beating.cancel()
         await runner.cleanup()
         log.info("stopped")
 

@@ -16,6 +16,7 @@ from gpushare.agent.dra.waking import WakeSchedule
 from gpushare.agent.pods import Tenant
 from gpushare.agent.settings import AgentSettings, DraSettings
 from gpushare.agent.state import AgentState
+from gpushare.agent.writer_lock import stewardship
 from gpushare.kube.client import ApiError, Client, pod_path
 from gpushare.kube.watch import Mirror
 from gpushare.model import names
@@ -59,7 +60,7 @@ class DraPlugin:
             else:
                 await withdraw_slices(self._api, self._state.name)
 
-    async def leave(self, node_has_left: bool) -> None:
+    async def leave(self, node: Mirror, node_has_left: bool) -> None:
         """Call once ``run`` has been cancelled.
 
         A kubelet can end no pod with a ticket without the plugin. So an agent that will have no
@@ -67,16 +68,20 @@ class DraPlugin:
         """
         if (socket := self._socket) is None:
             return
-        if self._specs.in_use() and (node_has_left or not await self._is_installed()):
-            log.info("staying until the last pod with a ticket has ended")
+        if not self._specs.in_use() or (not node_has_left and await self._has_successor(node)):
+            await socket.stop()
+            return
+        log.info("staying until the last pod with a ticket has ended")
+        # One at a time, or two agents that both leave would each count on the other.
+        async with stewardship(socket.path.parent):
             while self._specs.in_use():
                 if socket.has_peer():
                     await asyncio.sleep(_REGISTRATION_SECONDS)
                     break
                 await asyncio.sleep(_POLL)
-        await socket.stop()
+            await socket.stop()
 
-    async def _is_installed(self) -> bool:
+    async def _has_successor(self, node: Mirror) -> bool:
         """The right to read the DaemonSet goes when the chart no longer has the plugin."""
         namespace = f"namespaces/{self._api.namespace}"
         # A namespace that is being deleted loses its pods first.
@@ -88,7 +93,12 @@ class DraPlugin:
             owners = [await self._api.get(path) for path in paths]
         except ApiError as error:
             return error.status not in (401, 403, 404)
-        return all("deletionTimestamp" not in owner["metadata"] for owner in owners)
+        if any("deletionTimestamp" in owner["metadata"] for owner in owners):
+            return False
+        # An upgrade may have changed it since this agent was made.
+        selector = owners[-1]["spec"]["template"]["spec"].get("nodeSelector") or {}
+        labels = (each["metadata"].get("labels") or {} for each in node.objects.values())
+        return all(selector.items() <= present.items() for present in labels)
 
     async def _keep_listening(self) -> NoReturn:
         folder = self._settings.mounts.kubelet / "plugins_registry"

@@ -40,8 +40,8 @@ def slices_of(node: str) -> list[Json]:
 
 async def withdraw_slices(api: Client, node: str) -> None:
     """For another handover. They would do no harm, and go when the kubelet next starts."""
-    with contextlib.suppress(ApiError):
-        for each in slices_of(node):
+    for each in slices_of(node):
+        with contextlib.suppress(ApiError):
             await api.delete(f"{_SLICES}/{each['metadata']['name']}")
 
 

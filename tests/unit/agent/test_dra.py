@@ -12,6 +12,7 @@ from gpushare.agent.container_edits import AllocationError
 from gpushare.agent.dra import plugin as plugin_module
 from gpushare.agent.dra import prepare
 from gpushare.agent.dra.plugin import DraPlugin
+from gpushare.agent.dra.slices import slices_of, withdraw_slices
 from gpushare.agent.dra.waking import WakeSchedule
 from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import AgentState
@@ -48,14 +49,17 @@ class Node:
         settings = AgentSettings.model_validate(fields)
         return DraPlugin(self.api, self.state, settings, settings.dra)
 
-    def bind(self, name, mib, watched=True, **fields):
+    def bind(self, name, mib, watched=True, edit=lambda pod: None, **fields):
         """Returns the name and UID of its claim."""
         made = pod(name, part(gpus={"A": mib}, **fields))
         made["spec"]["resourceClaims"] = [
             {"name": "t", "resourceClaimTemplateName": names.TICKET_TEMPLATE}
         ]
         made["spec"]["containers"][0]["resources"] = {"claims": [{"name": "t"}]}
-        made = self.server.create("/api/v1/namespaces/ns/pods", made)
+        made["status"]["resourceClaimStatuses"] = [{"name": "t", "resourceClaimName": name}]
+        edit(made)
+        self.server.create("/api/v1/namespaces/ns/pods", made)
+        made = self.server.patch(f"{pod_path('ns', name)}/status", {"status": made["status"]})
         if watched:
             self.state.tenants.put(made)
             self.plugin.pods.put(made)
@@ -148,7 +152,11 @@ def test_a_running_pod_of_another_handover_counts(node):
             {"status": {"reservedFor": [{"name": "a", "uid": "0"}]}},
             "replaced",
         ),
-        (f"{CLAIMS}/a", {"metadata": {"annotations": None}}, "only gpushare claims its tickets"),
+        (
+            f"{pod_path('ns', 'a')}/status",
+            {"status": {"resourceClaimStatuses": None}},
+            "only gpushare claims its tickets",
+        ),
         (pod_path("ns", "a"), {"metadata": {"annotations": None}}, "has no grant"),
     ],
 )
@@ -158,6 +166,28 @@ def test_a_claim_that_is_not_a_granted_pods_ticket_brings_nothing(node, path, ch
     with pytest.raises(AllocationError, match=words):
         node.prepare(claim)
     assert [path.suffix for path in node.files()].count(".json") == len(node.injected) == 0
+
+
+@pytest.mark.parametrize("ticket", ["another", "a"])
+def test_a_users_claim_cannot_bring_a_grant_to_a_container_without_the_hook(node, ticket):
+    """Its annotation names the ticket. Kubernetes may then even adopt it as that."""
+
+    def add_bystander(made):
+        made["status"]["resourceClaimStatuses"][0]["resourceClaimName"] = ticket
+        made["spec"]["resourceClaims"].append({"name": "mine", "resourceClaimName": "a"})
+        bystander = {"name": "bystander", "resources": {"claims": [{"name": "mine"}]}}
+        made["spec"]["containers"].append(bystander)
+
+    with pytest.raises(AllocationError, match="only gpushare claims its tickets"):
+        node.prepare(node.bind("a", 4096, edit=add_bystander))
+
+
+def test_a_claim_from_a_users_own_template_is_no_ticket(node):
+    def swap(made):
+        made["spec"]["resourceClaims"][0]["resourceClaimTemplateName"] = "mine"
+
+    with pytest.raises(AllocationError, match="only gpushare claims its tickets"):
+        node.prepare(node.bind("a", 4096, edit=swap))
 
 
 def test_a_name_that_is_no_uid_names_no_file(node):
@@ -192,26 +222,52 @@ def test_on_registering_it_wakes_held_pods_and_keeps_its_slices_published(node):
         assert answer.claims[held[1]].devices[0].device_name == "held"
         running.cancel()
         node.plugin.preparer.unprepare(held[1])
-        await node.plugin.leave(node_has_left=False)
+        await node.plugin.leave(Mirror(), node_has_left=False)
 
     asyncio.run(scene())
 
 
-@pytest.mark.parametrize("then", ["upgrade", "last pod ends", "new agent"])
+def test_the_second_slice_is_withdrawn_although_the_first_is_gone(node):
+    node.server.create(SLICES, slices_of("node")[1])
+    asyncio.run(withdraw_slices(node.api, "node"))
+    assert node.server.items(SLICES) == []
+
+
+def test_of_two_agents_that_are_uninstalled_in_a_rollout_one_stays(node):
+    async def scene():
+        claim = node.bind("a", 4096)
+        await node.plugin.preparer.prepare("ns", *claim)
+        both = node.plugin, node.new_plugin()
+        for plugin in both:
+            (await node.start(plugin))[0].cancel()
+        leaving = [asyncio.create_task(p.leave(Mirror(), node_has_left=False)) for p in both]
+        await asyncio.wait(leaving, return_when=asyncio.FIRST_COMPLETED, timeout=10)
+        await asyncio.sleep(0.3)
+        assert sorted(task.done() for task in leaving) == [False, True]
+        node.plugin.preparer.unprepare(claim[1])
+        await asyncio.wait_for(asyncio.gather(*leaving), 10)
+
+    asyncio.run(scene())
+
+
+@pytest.mark.parametrize("then", ["upgrade", "other nodes", "last pod ends", "new agent"])
 def test_with_tickets_in_use_an_agent_stays_unless_another_will_come(node, then):
     async def scene():
         node.server.create("/api/v1/namespaces", {"metadata": {"name": node.api.namespace}})
-        if then == "upgrade":
-            node.server.create(DAEMON_SETS, {"metadata": {"name": "gpushare-agent"}})
+        own = Mirror()
+        own.put({"metadata": {"uid": "1", "name": "node", "labels": {"pool": "upgrade"}}})
+        if then in ("upgrade", "other nodes"):
+            spec = {"template": {"spec": {"nodeSelector": {"pool": then}}}}
+            node.server.create(DAEMON_SETS, {"metadata": {"name": "gpushare-agent"}, "spec": spec})
         claim = node.bind("a", 4096)
         await node.plugin.preparer.prepare("ns", *claim)
         running, call = await node.start(node.plugin)
         running.cancel()
-        leaving = asyncio.create_task(node.plugin.leave(node_has_left=False))
+        leaving = asyncio.create_task(node.plugin.leave(own, node_has_left=False))
         if then != "upgrade":
             await asyncio.sleep(0.2)
             assert not leaving.done()
-        if then == "last pod ends":
+        if then in ("last pod ends", "other nodes"):
             request = wire.NodeUnprepareResourcesRequest(claims=[wire.Claim(uid=claim[1])])
             await call("/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/NodeUnprepareResources", request)
         if then == "new agent":
@@ -220,7 +276,7 @@ def test_with_tickets_in_use_an_agent_stays_unless_another_will_come(node, then)
         await asyncio.wait_for(leaving, 10)
         if then == "new agent":
             successor.preparer.unprepare(claim[1])
-            await successor.leave(node_has_left=False)
+            await successor.leave(own, node_has_left=False)
         assert not list((node.folder / "plugins_registry").iterdir())
 
     asyncio.run(scene())
