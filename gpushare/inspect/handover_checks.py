@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpushare.inspect.diagnosis import Diagnoses, Diagnosis, fault, warning
 from gpushare.inspect.evidence import Evidence
+from gpushare.model import names
 from gpushare.model.installation import uses_blocks
 from gpushare.model.inventory import Inventory
 from gpushare.model.node import read_node
@@ -15,6 +16,12 @@ from gpushare.model.wording import some
 _DRA_SINCE = (1, 34)
 _CDI_SINCE, _CDI_BY_DEFAULT_SINCE = (1, 7), (2, 0)
 _CLAIM_COUNTS = ("count/resourceclaims.", "count/resourceclaimtemplates.")
+# For each handover that is chosen because a way to a GPU is closed, those that need that way.
+_IN_DOUBT = {"volume-mounts": ("runtime",), "cdi": ("runtime", "dra")}
+_TOOLKIT_NEEDS = {
+    "runtime": "NVIDIA's runtime starts pods and reads NVIDIA_VISIBLE_DEVICES",
+    "dra": "NVIDIA's runtime starts pods and reads NVIDIA_VISIBLE_DEVICES or mounts",
+}
 
 _Served = Sequence[tuple[Node, Inventory]]
 
@@ -34,7 +41,8 @@ def handover(evidence: Evidence) -> Diagnoses:
     has_nics = any(inventory.nics for _, inventory in served)
     # runtime costs less, but leaves NICs to the device plugin.
     in_order = ("dra", "runtime") if has_nics else ("runtime", "dra")
-    best = next((name for name in in_order if not obstacles[name]), None)
+    in_doubt = _IN_DOUBT.get(present, ())
+    best = next((name for name in in_order if not obstacles[name] and name not in in_doubt), None)
     for obstacle in obstacles.get(present, ()):
         fix = f"change that, or set the chart's deviceHandover to {best or 'envvar'}"
         yield fault(f"{present} cannot be used: {obstacle}", fix)
@@ -46,7 +54,22 @@ def handover(evidence: Evidence) -> Diagnoses:
         elif name != present:
             advice = "is the best choice here" if name == best else "can be used"
             proviso = _cdi_proviso(served) if name == "dra" else ""
+            if name in in_doubt:
+                proviso += f"{' and' if proviso else ','} if {_TOOLKIT_NEEDS[name]}"
             yield Diagnosis("ok", f"{name} {advice}{proviso}: {_after_a_reboot(name, has_nics)}")
+    if not uses_blocks(present):
+        yield from _quotas_on_blocks(evidence)
+
+
+def _quotas_on_blocks(evidence: Evidence) -> Diagnoses:
+    for quota in evidence.resource_quotas:
+        namespace, name = quota["metadata"]["namespace"], quota["metadata"]["name"]
+        if f"requests.{names.GPU_MEMORY_BLOCKS}" in ((quota.get("spec") or {}).get("hard") or ()):
+            yield warning(
+                f"ResourceQuota {namespace}/{name} limits {names.GPU_MEMORY_BLOCKS}, which pods "
+                "do not have with this handover, so it holds none back",
+                f"limit requests.{names.GPU_MEMORY}: kubectl -n {namespace} edit quota {name}",
+            )
 
 
 def tickets(evidence: Evidence) -> Diagnoses:
@@ -84,7 +107,7 @@ def _by_reason(served: _Served, obstacle: Callable[[Node, Inventory], str | None
     for node, inventory in served:
         if reason := obstacle(node, inventory):
             nodes[reason].append(node["metadata"]["name"])
-    return (f"on {some(names)}, {reason}" for reason, names in nodes.items())
+    return (f"on {some(there)}, {reason}" for reason, there in nodes.items())
 
 
 def _runtime_obstacle(_: Node, inventory: Inventory) -> str | None:

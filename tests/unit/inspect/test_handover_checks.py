@@ -48,6 +48,16 @@ def test_doctor_advises_the_cheapest_handover_whose_pods_outlive_a_reboot(cluste
     assert advised == ([best] if best else [])
 
 
+@pytest.mark.parametrize(
+    ("present", "advised"), [("volume-mounts", ["dra"]), ("cdi", [])], ids=["mounts", "NRI"]
+)
+def test_where_the_variable_may_give_no_gpu_runtime_is_not_advised(present, advised):
+    _, *others = (each.message for each in advice(present))
+    assert [message.split()[0] for message in others if "best choice" in message] == advised
+    (runtime,) = (message for message in others if message.startswith("runtime"))
+    assert "if NVIDIA's runtime starts pods and reads NVIDIA_VISIBLE_DEVICES" in runtime
+
+
 def test_it_names_what_it_cannot_see_and_what_runtime_leaves_out():
     in_use, other = advice("runtime", nics=True, runtime="containerd://1.7.24")
     assert in_use.message.endswith("but not those with RDMA")
@@ -71,6 +81,14 @@ def test_a_handover_that_the_cluster_cannot_serve_is_a_fault(present, cluster, w
 @pytest.mark.parametrize(("present", "warnings"), [("dra", 1), ("runtime", 0)])
 def test_a_quota_on_claims_matters_only_with_dra(present, warnings):
     hard = {"count/resourceclaims.resource.k8s.io": "2", "pods": "5"}
+    quota = {"metadata": {"namespace": "a", "name": "q"}, "spec": {"hard": hard}}
+    found = advice(present, resource_quotas=[quota])
+    assert [each.result for each in found].count("warning") == warnings
+
+
+@pytest.mark.parametrize(("present", "warnings"), [("envvar", 0), ("runtime", 1), ("dra", 1)])
+def test_a_quota_on_blocks_holds_nothing_where_pods_have_none(present, warnings):
+    hard = {f"requests.{names.GPU_MEMORY_BLOCKS}": "0"}
     quota = {"metadata": {"namespace": "a", "name": "q"}, "spec": {"hard": hard}}
     found = advice(present, resource_quotas=[quota])
     assert [each.result for each in found].count("warning") == warnings
