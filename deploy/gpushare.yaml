@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   maxUnavailable: 1
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 ---
 # Source: gpushare/templates/scheduler-rbac.yaml
@@ -48,7 +48,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 ---
 # Source: gpushare/templates/certificates.yaml
@@ -61,7 +61,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 type: Opaque
 
@@ -76,7 +76,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 data:
   installation.json: "{\"deviceHandover\":\"envvar\",\"maxPodsPerGpu\":0,\"namespace\":\"gpushare\",\"placesGangs\":true,\"release\":\"gpushare\",\"runtimeClassName\":\"nvidia\",\"supervisesJobs\":true,\"tolerations\":[{\"effect\":\"NoSchedule\",\"key\":\"nvidia.com/gpu\",\"operator\":\"Exists\"}],\"translates\":false,\"version\":1,\"volcano\":false}"
@@ -92,7 +92,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 data:
   gpushare.yaml: |
@@ -104,7 +104,7 @@ data:
         exemptNamespaces:
         - kube-system
         - gpu-operator
-      image: gpushare:0.2.0
+      image: gpushare:0.3.0
       imagePullPolicy: IfNotPresent
       imagePullSecrets: []
       runtimeClassName: nvidia
@@ -171,7 +171,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
   name: gpuquotas.gpushare.io
   annotations:
@@ -319,7 +319,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
   name: gpupools.gpushare.io
   annotations:
@@ -424,7 +424,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
@@ -441,7 +441,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
@@ -460,7 +460,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list, watch, create]}
@@ -476,7 +476,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   # kube-scheduler. Its built-in role would also let it take the default scheduler's Lease.
@@ -523,7 +523,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - apiGroups: [""]
@@ -569,7 +569,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare-agent}
 subjects:
@@ -584,7 +584,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare-agent-tickets}
 subjects:
@@ -598,7 +598,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare-scheduler-tickets}
 subjects:
@@ -612,7 +612,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpushare-scheduler}
 subjects:
@@ -627,7 +627,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   # It asks the agents which pods are idle.
@@ -647,7 +647,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 rules:
   - apiGroups: [""]
@@ -671,7 +671,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpushare-scheduler}
 subjects:
@@ -687,7 +687,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   selector:
@@ -705,7 +705,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
     app.kubernetes.io/component: agent
 spec:
@@ -739,7 +739,7 @@ spec:
       terminationGracePeriodSeconds: 2592000
       containers:
         - name: agent
-          image: gpushare:0.2.0
+          image: gpushare:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -827,7 +827,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   replicas: 2
@@ -843,7 +843,7 @@ spec:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/name: gpushare
       annotations:
-        checksum/config: 03921e04d79c9573551379b7147c16d8a9a35954c5ccbe2ea1f62467a9b72a1b
+        checksum/config: c931bc53268ec3002ce30b9feac79ab165a0d851d6848661058f08d675aeb3b3
     spec:
       serviceAccountName: gpushare-scheduler
       priorityClassName: "system-cluster-critical"
@@ -865,7 +865,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: gpushare
-          image: gpushare:0.2.0
+          image: gpushare:0.3.0
           imagePullPolicy: IfNotPresent
           command: [gpushare, scheduler, --config, /etc/gpushare/gpushare.yaml]
           env:
@@ -920,7 +920,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
   annotations:
     # AKS would otherwise take over each namespaceSelector, and Helm 4 then refuses to upgrade.
@@ -1148,7 +1148,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
   annotations:
     # AKS would otherwise take over each namespaceSelector, and Helm 4 then refuses to upgrade.
@@ -1254,7 +1254,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   matchingPrecedence: 200
@@ -1279,7 +1279,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1356,7 +1356,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1417,7 +1417,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1452,7 +1452,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1477,7 +1477,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1530,7 +1530,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1571,7 +1571,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1594,7 +1594,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   failurePolicy: Fail
@@ -1634,7 +1634,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-new-pods
@@ -1649,7 +1649,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-frozen
@@ -1663,7 +1663,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-debug
@@ -1678,7 +1678,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-bindings
@@ -1692,7 +1692,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-agent
@@ -1707,7 +1707,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-agent-tickets
@@ -1722,7 +1722,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-tickets
@@ -1737,7 +1737,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gpushare
     app.kubernetes.io/instance: gpushare
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     app.kubernetes.io/managed-by: Helm
 spec:
   policyName: gpushare-scheduler

@@ -4,5 +4,5 @@ The public contract is the commands, annotations, resources and chart values in 
 Of the Python package, only the names in ``__all__`` are public.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["__version__"]

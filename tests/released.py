@@ -1,5 +1,6 @@
-"""The last release, made from git's history, for the test that upgrades from it."""
+"""An earlier release, made from git's history, for the test that upgrades from it."""
 
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from gpushare.sandbox import images
 from gpushare.sandbox.commands import SandboxError
 
-COMMIT = "b4c47224c505957bbe3370b64008cb78ae9dc8d0"
+# The first release differs most. The variable names another.
+COMMIT = os.environ.get("GPUSHARE_UPGRADE_FROM", "b4c47224c505957bbe3370b64008cb78ae9dc8d0")
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
@@ -16,7 +18,7 @@ def unpack(folder: Path) -> Path:
     done = subprocess.run(archive, capture_output=True)
     if done.returncode:
         raise SandboxError(
-            f"cannot read the last release, {COMMIT[:7]}; in a shallow clone, run "
+            f"cannot read the release {COMMIT[:7]}; in a shallow clone, run "
             f"`git fetch --unshallow`: {done.stderr.decode().strip()}"
         )
     subprocess.run(["tar", "--extract", "--directory", folder], input=done.stdout, check=True)
