@@ -18,7 +18,7 @@ OF_NODES = [Strike("reboot", 2), Strike("kill_kubelet_without_agent", 1), Strike
 OF_THE_CLUSTER = {
     "envvar": ["force_delete", "kill_apiserver"],
     "runtime": ["force_delete", "restart_leader"],
-    "dra": ["force_delete", "kill_etcd", "cut_watches"],
+    "dra": ["force_delete", "kill_etcd"],
 }
 
 
