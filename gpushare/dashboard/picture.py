@@ -43,8 +43,13 @@ class PodRow:
         return used_mib(self.uses)
 
     @property
+    def idle_mib(self) -> int:
+        """As `top` counts it, so a pod may be idle in one container or on one card."""
+        return sum(use.granted_mib for use in self.uses if is_idle(use))
+
+    @property
     def idle(self) -> bool:
-        return bool(self.uses) and all(map(is_idle, self.uses))
+        return any(map(is_idle, self.uses))
 
     @property
     def troubled(self) -> bool:

@@ -36,7 +36,7 @@ def add_up(pods: Iterable[PodRow]) -> Totals:
             totals.used_mib += used
         if pod.idle:
             totals.idle += 1
-            totals.idle_mib += pod.granted_mib
+            totals.idle_mib += pod.idle_mib
     return totals
 
 

@@ -93,6 +93,13 @@ def test_a_pod_that_holds_memory_is_idle_once_it_has_run_nothing_for_long(second
     assert summarise_picture(shown)["pods"].idle == idle
 
 
+def test_a_grant_that_top_calls_idle_counts_though_its_pod_is_busy_elsewhere():
+    uses = [use("web/lab", "a/0", 8, 7), replace(use("web/lab", "a/0", 4, 0), container="c1")]
+    shown = picture(node("a", 16), running("a/0", 12, namespace="web", name="lab"), uses=uses)
+    assert summarise_picture(shown)["pods"].idle_mib == 4 * GI
+    assert [pod.name for pod in PageFilter(shown, only="idle").pods()] == ["lab"]
+
+
 def test_a_new_pod_of_the_same_name_elsewhere_does_not_get_the_old_ones_use():
     moved = running("b/0", 4, namespace="web", name="db-0")
     shown = picture(node("b", 16), moved, uses=[use("web/db-0", "a/0", 4, 0)])

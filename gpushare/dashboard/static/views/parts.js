@@ -20,7 +20,7 @@ export function podLink(namespace, name) {
 
 export function teamLink(id) {
   const chosen = route.team === id;
-  const props = { key: id, href: href({ team: chosen ? "" : id }), "aria-current": chosen && "true" };
+  const props = { key: id, title: teamName(id), href: href({ team: chosen ? "" : id }), "aria-current": chosen && "true" };
   return h("a.team", props, dot(id), teamName(id));
 }
 
@@ -34,7 +34,7 @@ export function useBar(team, used, granted) {
 export function useTags(uses) {
   const refused = uses.reduce((sum, use) => sum + (use.refused_allocations ?? 0), 0);
   return [
-    isIdle(uses) && tag(idleness(uses), "warn"),
+    uses.some((use) => use.idle) && tag(isIdle(uses) ? idleness(uses) : "partly idle", "warn"),
     uses.some((use) => use.over_grant) && tag("over its grant", "bad"),
     uses.some((use) => use.uncontrolled) && tag("uncontrolled", "bad"),
     refused > 0 && tag(`${number(refused)} refused`, "warn"),

@@ -30,7 +30,7 @@ function row(pod) {
     h("th", { scope: "row" }, podLink(pod.namespace, pod.name), pod.problem && h("span.note.bad", pod.problem)),
     h("td", teamLink(pod.team)),
     h("td.tags", stateTag(pod.state), useTags(pod.uses)),
-    h("td", pod.node && nodeLink(pod.node)),
+    h("td.host", { title: pod.node }, pod.node && nodeLink(pod.node)),
     h("td", granted > 0 && useBar(pod.team, used, granted)),
     h("td.amount", used === null ? unknown : size(used)),
     h("td.amount", used !== null && size(Math.max(0, granted - used))),
