@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Hashable
 from typing import NoReturn
 
 from gpushare.dashboard.pacing import Pace
@@ -20,7 +21,17 @@ _TICK_SECONDS = 0.05
 # A page asks each second while it can be seen.
 _SEEN_SECONDS = 5
 _USE_SECONDS = 5
+# Each goes through the API server, and each viewer has a dashboard of their own.
+_AGENTS_EACH_SECOND = 20
+# Use that should have been renewed so long ago is unknown.
+_USE_OVERDUE_SECONDS = 60
 _POD_SECONDS = 3
+# Explaining a pod may read its events and its log.
+_EXPLAINED_SECONDS = 5
+
+
+def seconds_between_rounds(agents: int) -> float:
+    return max(_USE_SECONDS, agents / _AGENTS_EACH_SECOND)
 
 
 class LiveCluster:
@@ -34,11 +45,13 @@ class LiveCluster:
         self._loop = asyncio.get_running_loop()
         self.watches = watches = ClusterWatches(installation)
         self.reasons = WaitReasons(watches.survey, watches.notes, lambda: watches.changes)
-        self._top = Top((), ())
+        self._top, self._top_expires = Top((), ()), math.inf
         self._latest: tuple[Picture, Json] | None = None
+        # False from when nobody looks until the picture has caught up.
+        self._caught_up = False
         self._seen = -math.inf
-        self._explained: tuple[str, int, Explanation | None] = ("", 0, None)
-        self._explaining = Pace(1)
+        self._explained: tuple[Hashable, Explanation | None] = (None, None)
+        self._explaining = Pace(_EXPLAINED_SECONDS)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -50,6 +63,11 @@ class LiveCluster:
     def ready(self) -> bool:
         return self._latest is not None
 
+    @property
+    def current(self) -> bool:
+        """Whether the picture keeps up with the watches, and has no use that is overdue."""
+        return time.time() <= self._top_expires and self._caught_up
+
     def look(self) -> tuple[Picture, Json]:
         """The latest picture, and its summary."""
         assert self._latest
@@ -58,13 +76,14 @@ class LiveCluster:
 
     async def explain_pod(self, namespace: str, name: str) -> Explanation | None:
         """None if there is no such pod. It is read anew, as no watch shows one that has ended."""
-        path, changes = pod_path(namespace, name), self.watches.changes
-        known_path, known_changes, told = self._explained
-        if path == known_path and (changes == known_changes or not self._explaining.due):
+        row = self.look()[0].pods.get((namespace, name))
+        stage = namespace, name, row and (row.uid, row.state, row.granted_mib)
+        known_stage, told = self._explained
+        if stage == known_stage and not self._explaining.due:
             return told
         reading = self._read_explanation(namespace, name)
         told = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(reading, self._loop))
-        self._explained = path, changes, told
+        self._explained = stage, told
         return told
 
     @property
@@ -75,20 +94,25 @@ class LiveCluster:
         watches, pace, pictured = self.watches, Pace(0.3), -1
         while True:
             await asyncio.sleep(_TICK_SECONDS)
+            if time.time() > self._top_expires and not watches.trouble():
+                self._caught_up = False
+                self._top, self._top_expires = Top((), ()), math.inf
+                watches.changes += 1
             wanted = self._is_seen if self.ready else watches.listed
             if wanted and pace.due and pictured != watches.changes:
                 with pace.working():
                     picture = take_picture(watches.survey, watches.notes.unstarted, self._top)
                     self._latest, pictured = (picture, summarise_picture(picture)), watches.changes
+            self._caught_up = wanted and (self._caught_up or pictured == watches.changes)
 
     async def _read_explanation(self, namespace: str, name: str) -> Explanation | None:
         api, survey = self._api, self.watches.survey
-        async with asyncio.timeout(_POD_SECONDS):
-            pod = await find(api, pod_path(namespace, name))
-        if pod:
-            with self._explaining.working():
+        with self._explaining.working():
+            async with asyncio.timeout(_POD_SECONDS):
+                pod = await find(api, pod_path(namespace, name))
+            if pod:
                 return await explain_in_full(api, survey, pod)
-        why = await why_evicted(api, survey, namespace, f"involvedObject.name={name}")
+            why = await why_evicted(api, survey, namespace, f"involvedObject.name={name}")
         return Explanation(namespace, name, "gone", why) if why else None
 
     async def _measure(self) -> NoReturn:
@@ -96,7 +120,9 @@ class LiveCluster:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             if self._is_seen and pace.due and not self.watches.trouble():
+                agents = self.watches.notes.agents()
+                pace.least_seconds = seconds_between_rounds(len(agents))
                 with pace.working():
-                    agents = self.watches.notes.agents()
                     self._top = await ask_agents(self._api, self._installation, agents)
+                self._top_expires = time.time() + pace.seconds_left + _USE_OVERDUE_SECONDS
                 self.watches.changes += 1

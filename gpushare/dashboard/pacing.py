@@ -10,12 +10,16 @@ _REST_FOR_EACH_SECOND = 9
 
 class Pace:
     def __init__(self, least_seconds: float) -> None:
-        self._least_seconds = least_seconds
+        self.least_seconds = least_seconds
         self._next = 0.0
 
     @property
     def due(self) -> bool:
         return time.monotonic() >= self._next
+
+    @property
+    def seconds_left(self) -> float:
+        return self._next - time.monotonic()
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -24,4 +28,4 @@ class Pace:
             yield
         finally:
             rest = _REST_FOR_EACH_SECOND * (time.thread_time() - began)
-            self._next = time.monotonic() + max(rest, self._least_seconds)
+            self._next = time.monotonic() + max(rest, self.least_seconds)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from gpushare.dashboard.pod_notes import PodNotes
@@ -29,9 +29,12 @@ class _Watched:
     failure: ApiError | None = None
     synced_since: float | None = None
     listed: bool = False
+    # By the wall clock, which goes on while a laptop sleeps.
+    heard: float = field(default_factory=time.time)
 
     def put(self, resource: Any) -> None:
         self.sink.put(resource)
+        self.heard = time.time()
         self.owner.changes += 1
         if self.notes:
             self.notes.put(resource)
@@ -45,6 +48,8 @@ class _Watched:
     def synced(self, current: bool) -> None:
         self.sink.synced(current)
         self.listed |= current
+        if current:
+            self.heard = time.time()
         self.synced_since = (self.synced_since or time.monotonic()) if current else None
 
     def fail(self, error: ApiError) -> None:
@@ -70,6 +75,11 @@ class ClusterWatches:
     def listed(self) -> bool:
         """Whether every collection has been read whole once."""
         return bool(self._watched) and all(watched.listed for watched in self._watched)
+
+    @property
+    def heard(self) -> float:
+        """When the quietest of them last got an object or began anew, in seconds since 1970."""
+        return min((watched.heard for watched in self._watched), default=time.time())
 
     def trouble(self) -> ApiError | None:
         return next(filter(None, [watched.trouble() for watched in self._watched]), None)

@@ -37,6 +37,10 @@ class HttpApi:
     def delete(self, path):
         return self._call(self.store.delete, path, {"gracePeriodSeconds": 0})
 
+    @property
+    def watching(self):
+        return bool(self._watches)
+
     def end_watches(self):
         self._call(lambda: [transport.abort() for transport in self._watches])
 

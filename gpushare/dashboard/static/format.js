@@ -22,6 +22,11 @@ export function duration(seconds) {
 
 export const age = (since) => (since ? duration(Date.now() / 1000 - since) : "");
 
+/** With its day, unless that is today. */
+export function moment(date) {
+  return date.toDateString() === new Date().toDateString() ? date.toLocaleTimeString() : date.toLocaleString();
+}
+
 export function some(names, most = 3) {
   const rest = names.length - most;
   return names.slice(0, most).join(", ") + (rest > 0 ? ` and ${number(rest)} more` : "");

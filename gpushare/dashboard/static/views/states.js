@@ -1,6 +1,7 @@
 // What the page says when it is not live.
 
 import { h } from "../dom.js";
+import { moment } from "../format.js";
 import { route } from "../route.js";
 
 const COMMAND = h("code", "gpushare dashboard");
@@ -10,6 +11,12 @@ export const STATES = {
   live: { label: "Live", tone: "good" },
   loading: { label: "Loading", title: "Reading the cluster…" },
   disconnected: { label: "Disconnected", tone: "bad", title: "The API server cannot be reached", then: RETRIES },
+  "logging-in": {
+    label: "Logging in",
+    tone: "warn",
+    title: "Your login waits for you",
+    then: ["Answer the prompt in the terminal of ", COMMAND, ", or in the window that it opened."],
+  },
   "logged-out": { label: "Logged out", tone: "bad", title: "You are not logged in to this cluster", then: RETRIES },
   forbidden: { label: "Forbidden", tone: "bad", title: "You may not read this cluster", then: RETRIES },
   "not-installed": { label: "Not installed", tone: "warn", title: "This cluster has no gpushare", then: RETRIES },
@@ -45,7 +52,7 @@ export function blank({ state, message }) {
 export function banner({ state, message }, lastLive) {
   if (state === "live") return null;
   const { title, then } = STATES[state];
-  const old = lastLive ? `The figures are those of ${lastLive.toLocaleTimeString()}. ` : "The figures may be old. ";
+  const old = lastLive ? `The figures are those of ${moment(lastLive)}. ` : "The figures may be old. ";
   return h("div.banner", h("p", h("strong", `${title}. `), old, then), message && h("p.dim", cause(message)));
 }
 
