@@ -120,6 +120,15 @@ def test_accounts_are_corrected_and_a_resource_quota_still_counts_rdma(dra, clus
         namespace.create(pod("over", annotations=RDMA))
 
 
+def test_explain_names_a_resource_quota_on_claims(dra, cluster, namespace):
+    head = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "claims"}}
+    namespace.create(head | {"spec": {"hard": {"count/resourceclaims.resource.k8s.io": "0"}}})
+    wait_for(lambda: namespace.get("ResourceQuota", "claims")["status"].get("used"), "its status")
+    namespace.wait_event(namespace.create(pod("a", "1Gi")), "exceeded quota")
+    told = cluster.gpushare("explain", "a", f"-n{namespace}", check=False).stdout
+    assert "its ticket has not been made" in told
+
+
 @needs_binaries
 @pytest.mark.parametrize("wary", [False, True])
 def test_nvidias_own_toolkit_takes_the_cards_from_a_ticket(dra, cluster, namespace, wary):
