@@ -76,6 +76,7 @@ def _failed_by_itself(record: JobRecord, pod: Pod) -> bool:
         and _is_current(record, pod)
         and bool(pod["spec"].get("nodeName"))
         and not endings.was_refused(pod)
+        and not endings.was_stranded(pod)
         and not endings.interrupted_at(pod)
     )
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpushare.model import names
 from gpushare.model.objects import Condition, ContainerStatus, Pod
+from gpushare.model.pod import container_statuses
 from gpushare.placement.ledger import Ledger
 
 WORKER_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -57,6 +58,21 @@ def was_refused(pod: Pod) -> bool:
     return phase(pod) == "Failed" and message.startswith(_REFUSAL)
 
 
+def was_stranded(pod: Pod) -> bool:
+    """It was deleted, as by the agent, with its sandbox lost and its program never started."""
+    conditions = {c["type"]: c["status"] for c in (pod.get("status") or {}).get("conditions") or ()}
+    end, state = termination(pod), main_status(pod).get("state") or {}
+    # The kubelet ends a deleted pod's unstarted container as one that it cannot find.
+    unstarted = end.get("reason") == "ContainerStatusUnknown" if end else "waiting" in state
+    return (
+        "deletionTimestamp" in pod["metadata"]
+        and conditions.get("PodReadyToStartContainers") == "False"
+        and any(status.get("containerID") for status in container_statuses(pod))
+        and unstarted
+        and not disruption(pod)
+    )
+
+
 def timed_out(pod: Pod) -> bool:
     return (pod.get("status") or {}).get("reason") == "DeadlineExceeded"
 
@@ -80,7 +96,7 @@ def interrupted_at(pod: Pod) -> str | None:
     deletion = metadata.get("deletionTimestamp")
     if mark and (deletion or phase(pod) == "Failed"):
         moment = mark["lastTransitionTime"]
-    elif deletion and not was_refused(pod):
+    elif deletion and not (was_refused(pod) or was_stranded(pod)):
         grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
         moment = f"{datetime.fromisoformat(deletion) - grace:%Y-%m-%dT%H:%M:%SZ}"
     else:

@@ -4,6 +4,8 @@ import pytest
 
 from gpushare.agent.pods import Tenants
 from gpushare.agent.stranded import PATIENCE_SECONDS, delete_stranded
+from gpushare.model.job import JobRecord, JobRules
+from gpushare.scheduler.job_rules import next_record
 from tests.cluster.many_nodes import render_chart
 from tests.fakes.clock import background, virtual_time
 from tests.unit.agent.builders import part, pod
@@ -54,3 +56,23 @@ def test_the_agent_may_delete_pods_only_where_they_can_be_stranded(handover):
     role = render_chart(f"--set=deviceHandover={handover}")["ClusterRole", "gpushare-agent"]
     may = any("delete" in rule["verbs"] for rule in role["rules"] if rule["resources"] == ["pods"])
     assert may == (handover == "runtime")
+
+
+@pytest.mark.parametrize("requeue", [False, True])
+@pytest.mark.parametrize(
+    ("phase", "state", "waits_again"),
+    [
+        ("Pending", {"waiting": {}}, True),
+        ("Failed", {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}}, True),
+        ("Failed", {"terminated": {"exitCode": 137, "reason": "Error"}}, False),
+        ("Running", {"running": {}}, False),
+    ],
+)
+def test_a_submitted_job_waits_again_only_if_its_program_never_began(
+    phase, state, waits_again, requeue
+):
+    deleted = starting(MADE | {"state": state})
+    deleted["status"] |= {"phase": phase, "startTime": "2026-01-01T00:00:00Z"}
+    deleted["metadata"]["deletionTimestamp"] = "2026-01-01T00:01:00Z"
+    record = next_record(JobRules(requeue=requeue), JobRecord(), [deleted], "its pod was deleted")
+    assert (record == JobRecord(), bool(record.failure)) == (waits_again, not waits_again)
