@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import time
 
@@ -10,6 +11,7 @@ import yaml
 
 from gpushare.sandbox import sources, tools
 from tests.cluster.agent_support import agents, gpu_program, inventory, scrape
+from tests.cluster.faults import paused, signal_pod
 from tests.cluster.harness import wait_for
 from tests.cluster.harness_pods import pod
 
@@ -123,12 +125,15 @@ def check_usage_across_a_restart(cluster, namespace, query):
     namespace.create(
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "prometheus"}, "spec": service}
     )
-    namespace.wait_running("front")
+    for name in ("front", "small"):
+        namespace.wait_running(name)
     wait_for(lambda: query("count(gpushare_pod_gpus_used)") == ["2"], "both pods to be scraped")
     started = time.monotonic()
     [agent] = agents(cluster)
-    cluster.system.exec(agent, "python", "-c", "import os; os.kill(1, 15)")
-    wait_for(lambda: not query("gpushare_agent_gpu_pods"), "the agent to stop")
+    # Frozen first, since a restart can be quicker than one scrape.
+    with paused(agent):
+        wait_for(lambda: not query("gpushare_agent_gpu_pods"), "the agent to fall silent")
+        signal_pod(agent, signal.SIGKILL)
     wait_for(lambda: query("count(gpushare_pod_gpus_used)") == ["2"], "the agent to return")
     seconds = int(time.monotonic() - started)
     found = json.loads(cluster.gpushare("usage", f"--since={seconds}s", "-o", "json").stdout)
