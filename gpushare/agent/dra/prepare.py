@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from gpushare.agent.container_edits import AllocationError, ContainerEdits, gpu_edits, nic_edits
 from gpushare.agent.deviceplugin.matching import check_room
@@ -15,7 +16,7 @@ from gpushare.agent.pods import Tenant, read_tenant
 from gpushare.agent.settings import AgentSettings, DraSettings
 from gpushare.agent.state import AgentState
 from gpushare.hook.inject import inject
-from gpushare.kube.client import Client, pod_path
+from gpushare.kube.client import ApiError, Client, pod_path
 from gpushare.model import names
 from gpushare.model.errors import GpushareError
 from gpushare.model.grant import ContainerGrant
@@ -23,6 +24,9 @@ from gpushare.model.objects import ContainerSpec, Pod
 from gpushare.model.pod import read_only_mounts, read_pod
 
 log = logging.getLogger(__name__)
+
+# For each try but the last. The kubelet gives a call 45 seconds.
+_PATIENCE_SECONDS = (2, 2, 2, 4)
 
 
 class Preparer:
@@ -48,8 +52,8 @@ class Preparer:
         try:
             self._specs.note(uid)
             path = f"{names.DRA_API}/namespaces/{namespace}/resourceclaims/{name}"
-            ticket = read_ticket(await self._api.get(path), uid)
-            pod: Pod = await self._api.get(pod_path(namespace, ticket.pod_name))
+            ticket = read_ticket(await self._read(path), uid)
+            pod: Pod = await self._read(pod_path(namespace, ticket.pod_name))
             async with self._one_at_a_time:
                 edits = await self._deliver(ticket, pod)
                 devices = self._specs.write(uid, ticket.pod_uid, edits)
@@ -72,6 +76,20 @@ class Preparer:
         except AllocationError:
             return False
         return True
+
+    async def _read(self, path: str) -> Any:
+        """A dead connection must not cost the pod the minute that the kubelet then waits."""
+        for seconds in _PATIENCE_SECONDS:
+            try:
+                async with asyncio.timeout(seconds):
+                    return await self._api.get(path)
+            except TimeoutError:
+                continue
+            except ApiError as error:
+                if 0 < error.status < 500:
+                    raise
+                await asyncio.sleep(seconds / 4)
+        return await self._api.get(path)
 
     async def _deliver(self, ticket: Ticket, pod: Pod) -> ContainerEdits:
         container = holder_of(ticket, pod, self._state.name)

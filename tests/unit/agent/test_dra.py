@@ -18,7 +18,7 @@ from gpushare.agent.settings import AgentSettings
 from gpushare.agent.state import AgentState
 from gpushare.agent.wire import dra_pb2 as wire
 from gpushare.agent.wire import pluginregistration_pb2 as registration
-from gpushare.kube.client import pod_path
+from gpushare.kube.client import ApiError, pod_path
 from gpushare.kube.watch import Mirror
 from gpushare.model import names
 from gpushare.model.inventory import Gpu, Inventory
@@ -120,6 +120,24 @@ def test_a_ticket_names_the_cards_and_fills_the_pods_own_volumes(node):
     assert [volume.name for volume in volumes] == [names.HOOK_VOLUME, names.ACCOUNT_VOLUME]
     node.plugin.preparer.unprepare(claim[1])
     assert node.files() == []
+
+
+def test_a_dead_connection_or_a_restarting_api_server_does_not_refuse_a_ticket(node, monkeypatch):
+    claim, get, troubles = node.bind("a", 4096), node.api.get, ["hangs", 0, 503]
+
+    async def troubled(path):
+        if not troubles:
+            return await get(path)
+        if (trouble := troubles.pop()) == "hangs":
+            await asyncio.Event().wait()
+        raise ApiError(trouble, "no answer")
+
+    monkeypatch.setattr(prepare, "_PATIENCE_SECONDS", (0.05,) * 4)
+    monkeypatch.setattr(node.api, "get", troubled)
+    assert node.prepare(claim)
+    troubles.append(404)
+    with pytest.raises(ApiError):
+        node.prepare(claim)
 
 
 def test_whole_gpus_get_no_hook(node):
