@@ -47,7 +47,7 @@ FAMILIES: Mapping[str, tuple[tuple[str, ...], str]] = {
     "nic_granted_bytes_per_second": (("nic",), "Granted to pods."),
     "nic_available": (("nic",), "1 while the NIC takes new pods."),
     "nic_traffic_bytes_total": (("nic", "direction"), "Carried by the NIC's ports."),
-    "agent_gpu_pods": ((), "Pods with GPUs. Absent until the agent has listed its pods."),
+    "agent_gpu_pods": ((), "Pods with GPUs. Absent until the agent has looked at its pods."),
     "agent_problems": ((), "Entries under problems in the node's inventory."),
     "agent_registered": (("resource",), "1 while the kubelet has this resource from the agent."),
     "agent_allocate_calls_total": (("resource", "result"), "The kubelet's Allocate calls."),
@@ -125,13 +125,14 @@ def container_samples(
 
 def _pod_samples(state: AgentState) -> Iterator[Sample]:
     """Not the sum of the containers' grants, as an init container's room is used again."""
-    if state.tenants.held() is None:
+    holders = [tenant for tenant in state.tenants.by_uid.values() if tenant.grant.gpu_use()]
+    # `usage` fills in a new agent's silence, but would take half an answer for the truth.
+    if state.tenants.held() is None or (holders and not state.usage.uses):
         return
     card_bytes = {gpu.uuid: gpu.memory_mib * MIB for gpu in state.inventory.gpus if gpu.memory_mib}
     uses: dict[str, list[ContainerUse]] = defaultdict(list)
     for use in state.usage.uses:
         uses[use.tenant.uid].append(use)
-    holders = [tenant for tenant in state.tenants.by_uid.values() if tenant.grant.gpu_use()]
     yield "agent_gpu_pods", (), len(holders)
     for tenant in holders:
         labels, own = (tenant.namespace, tenant.name), uses[tenant.uid]

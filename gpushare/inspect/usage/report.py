@@ -88,7 +88,7 @@ def usage_rows(by: Grouping, hours: Mapping[str, Mapping[Key, float]]) -> list[U
 
     def row(key: Key) -> UsageRow:
         labels = dict(zip(LABELS[by], key, strict=True))
-        figures = {name: round(found[key], 6) for name, found in hours.items() if key in found}
+        figures = {name: round(found[key], 8) for name, found in hours.items() if key in found}
         return UsageRow(
             labels.get("quota"),
             labels.get("namespace"),

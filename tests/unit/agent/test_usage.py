@@ -201,6 +201,7 @@ def test_a_pod_is_charged_its_booking_and_nothing_is_said_before_the_pods_are_li
     state.tenants.put(pod("p", part("prepare", {"A": 8000}, kind="init"), part(gpus={"A": 4000})))
     assert pod_figures(state) == {}
     state.tenants.synced(True)
+    assert pod_figures(state) == {}
     state.usage = attribute((), {}, state.tenants.by_uid.values())
     assert pod_figures(state) == {"agent_gpu_pods": 1, "pod_gpus_granted": 0.5}
     found = [reading(processes={7: 2000})]
