@@ -9,6 +9,7 @@ from gpushare.agent.compute.conduct import Conduct
 from gpushare.agent.state import AgentState
 from gpushare.agent.usage.attribution import ContainerUse
 from gpushare.agent.usage.gpu_time import ContainerKey, TimeMeter, UseKey
+from gpushare.agent.usage.idleness import hides_holders
 from gpushare.agent.usage.overuse import is_over
 from gpushare.model import names
 from gpushare.model.sizes import MIB
@@ -133,6 +134,9 @@ def _pod_samples(state: AgentState) -> Iterator[Sample]:
     uses: dict[str, list[ContainerUse]] = defaultdict(list)
     for use in state.usage.uses:
         uses[use.tenant.uid].append(use)
+    readable = card_bytes.keys() - {
+        reading.card.gpu.uuid for reading in state.survey.readings if hides_holders(reading)
+    }
     yield "agent_gpu_pods", (), len(holders)
     for tenant in holders:
         labels, own = (tenant.namespace, tenant.name), uses[tenant.uid]
@@ -142,7 +146,7 @@ def _pod_samples(state: AgentState) -> Iterator[Sample]:
             mib * MIB / card_bytes[uuid] if uuid in card_bytes else 1 for uuid, mib in grants
         )
         yield "pod_gpus_granted", labels, sum(granted)
-        if own and all(use.used_bytes is not None and use.gpu in card_bytes for use in own):
+        if own and all(use.used_bytes is not None and use.gpu in readable for use in own):
             used = ((use.used_bytes or 0) / card_bytes[use.gpu] for use in own)
             yield "pod_gpus_used", labels, sum(used)
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpushare.agent import metrics
+from gpushare.agent.devices.readings import NvmlSnapshot
 from gpushare.agent.pods import read_tenant
 from gpushare.agent.settings import OveruseSettings
 from gpushare.agent.state import AgentState
@@ -207,6 +208,10 @@ def test_a_pod_is_charged_its_booking_and_nothing_is_said_before_the_pods_are_li
     found = [reading(processes={7: 2000})]
     state.usage = attribute(found, {7: ("p-main",)}, state.tenants.by_uid.values())
     assert pod_figures(state)["pod_gpus_used"] == 0.125
+    # A driver that lists no processes.
+    state.survey = NvmlSnapshot(readings=(reading(used=2000),))
+    state.usage = attribute(state.survey.readings, {}, state.tenants.by_uid.values())
+    assert "pod_gpus_used" not in pod_figures(state)
 
 
 def test_a_peak_outlasts_lower_and_missing_readings_but_not_its_container():
