@@ -3,7 +3,7 @@
 import argparse
 
 from gpushare.cli import connection
-from gpushare.cli.display import Screen
+from gpushare.cli.display import Screen, warn
 from gpushare.inspect.resize import resize
 from gpushare.model.resize.ask import describe_size
 from gpushare.model.sizes import parse_gpu_memory
@@ -35,6 +35,8 @@ def main(args: argparse.Namespace) -> int:
     screen = Screen()
     if done.after == done.before:
         screen.show(f"{args.pod}: {describe_size(done.after)} already")
+        if not done.confirmed:
+            warn("no event says that its node has applied this size: run gpushare doctor")
         return 0
     screen.show(f"{args.pod}: {describe_size(done.after)}")
     if not done.confirmed:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 from gpushare.admission.pods import annotations_of
 from gpushare.admission.request.annotations import default_container
@@ -18,6 +19,8 @@ from gpushare.model.resize.ask import RESIZED, describe_size
 
 _WAIT_SECONDS = 30.0
 _PAUSE_SECONDS = 0.25
+# The API server keeps them for an hour, by default.
+_EVENTS_LAST = timedelta(minutes=50)
 _WEBHOOK_SAYS = "]: "
 
 
@@ -25,7 +28,7 @@ _WEBHOOK_SAYS = "]: "
 class ResizeOutcome:
     before: ContainerGrant
     after: ContainerGrant
-    # False where the user may not read the agent's event.
+    # False where the agent's event was not seen.
     confirmed: bool = True
     has_controller: bool = False
 
@@ -42,7 +45,7 @@ async def resize(
     before = _chosen(facts, container)
     raised = dict.fromkeys(_keys(pod, before.name), size)
     if raised.items() <= annotations_of(pod).items() and not facts.resize:
-        return ResizeOutcome(before, before)
+        return ResizeOutcome(before, before, await _may_be_applied(api, facts, before))
     try:
         await api.patch(path, {"metadata": {"uid": facts.uid, "annotations": raised}})
     except ApiError as error:
@@ -103,6 +106,14 @@ def _reworded(error: ApiError) -> GpushareError:
     if reason and "resizes.gpushare.io" in preamble:
         return GpushareError(f"not resized: {reason}")
     return error
+
+
+async def _may_be_applied(api: Client, pod: PodFacts, part: ContainerGrant) -> bool:
+    """False if the pod grew a short time ago, and no event says that this size is in force."""
+    grew = pod.grant.resized if pod.grant else None
+    if grew is None or datetime.now(UTC) - grew > _EVENTS_LAST:
+        return True
+    return await _is_applied(api, pod, part) is not False
 
 
 async def _is_applied(api: Client, pod: PodFacts, part: ContainerGrant) -> bool | None:

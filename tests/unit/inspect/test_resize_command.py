@@ -63,6 +63,7 @@ async def test_it_returns_once_the_agent_has_applied_the_size_and_says_who_is_la
     teams, api = await one_pod()
     with pytest.raises(GpushareError, match="granted, but the agent of n has not applied it"):
         await resize(api, "team", "a", None, "6Gi")
+    assert not (await resize(api, "team", "a", None, "6Gi")).confirmed
     background(agent(teams))
     done = await resize(api, "team", "a", None, "8Gi")
     assert (done.before.gpus[0].memory_mib, done.after.gpus[0].memory_mib) == (6144, 8192)
@@ -70,7 +71,7 @@ async def test_it_returns_once_the_agent_has_applied_the_size_and_says_who_is_la
     assert (await explained(teams, "a")).message.endswith("holds 8Gi of Tesla T4 since a resize")
     for same in ("8Gi", "50%"):
         again = await resize(api, "team", "a", "main", same)
-        assert again.before == again.after
+        assert (again.before, again.confirmed) == (again.after, True)
 
     api.fault("GET .*/events", status=403)
     assert not (await resize(api, "team", "a", None, "9Gi")).confirmed
