@@ -1,7 +1,8 @@
 """Allocates the tickets that no scheduler will.
 
-Volcano binds without, unless it knows DRA and is set to use it. And once the handover has changed,
-nodes offer no tickets to the pods that still wait with one.
+Volcano binds without, unless it knows DRA and is set to use it. kube-scheduler takes a ticket back
+when a bind fails, although the Binding may have landed. And once the handover has changed, nodes
+offer no tickets to the pods that still wait with one.
 """
 
 import asyncio

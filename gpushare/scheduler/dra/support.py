@@ -16,6 +16,6 @@ def ticket_jobs(
 ) -> list[Coroutine[None, None, None]]:
     issuing = settings.admission.device_handover == "dra"
     jobs = [TemplateKeeper(api, ledger).run(), follow_rdma_limits(api, ledger)] if issuing else []
-    if settings.tickets and (settings.admission.volcano or not issuing):
+    if settings.tickets:
         jobs.append(TicketAllocator(api, ledger, leadership, nodes_offer=issuing).run())
     return jobs

@@ -10,8 +10,8 @@ from gpushare.kube.client import pod_path
 from gpushare.model import names
 from gpushare.model.pod import PodFacts
 from gpushare.placement.ledger import Ledger
-from gpushare.scheduler.dra.allocation import TicketAllocator
 from gpushare.scheduler.dra.rdma_limits import follow_rdma_limits
+from gpushare.scheduler.dra.support import ticket_jobs
 from gpushare.scheduler.dra.templates import TemplateKeeper
 from tests.fakes.api_client import FakeClient
 from tests.fakes.api_server import FakeApiServer
@@ -29,7 +29,7 @@ async def test_only_a_namespace_where_a_pod_waits_gets_the_template_and_gets_it_
     )
     api = FakeClient(server)
     api.fault("POST", times=1, status=500)
-    ledger.set_pod(PodFacts("1", "team", "asks", problem="unreadable", scheduler="volcano"))
+    ledger.set_pod(PodFacts("1", "team", "asks", problem="unreadable"))
     ledger.set_pod(PodFacts("2", "other", "plain"))
     background(TemplateKeeper(api, ledger).run())
     await until(lambda: server.items(TEMPLATES), 5)
@@ -47,12 +47,15 @@ async def test_only_a_namespace_where_a_pod_waits_gets_the_template_and_gets_it_
 async def test_a_ticket_is_allocated_once_no_scheduler_will_do_it(nodes_offer):
     server, ledger = FakeApiServer(), Ledger()
     made = server.create("/api/v1/namespaces/team/pods", {"metadata": {"name": "a"}, "spec": {}})
-    pod = PodFacts(made["metadata"]["uid"], "team", "a", scheduler="volcano")
+    pod = PodFacts(made["metadata"]["uid"], "team", "a")
     ledger.set_pod(pod)
     owned = {"ownerReferences": [{"uid": pod.uid}], "labels": {names.TICKET: "true"}}
     server.create(CLAIMS, {"metadata": {"name": "a", **owned}, "status": {}})
     api, leadership = FakeClient(server), SimpleNamespace(leading=True)
-    background(TicketAllocator(api, ledger, leadership, nodes_offer).run())
+    admission = SimpleNamespace(device_handover="dra" if nodes_offer else "envvar", volcano=False)
+    settings = SimpleNamespace(admission=admission, tickets=True)
+    for job in ticket_jobs(api, ledger, leadership, settings):
+        background(job)
     await asyncio.sleep(10)
     assert list(server.get(f"{CLAIMS}/a")["status"]) == ([] if nodes_offer else ["allocation"])
 
