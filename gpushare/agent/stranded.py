@@ -26,9 +26,10 @@ async def delete_stranded(tenants: Tenants, delete: Callable[[News], Awaitable[b
     while True:
         await asyncio.sleep(_INTERVAL)
         now = time.monotonic()
-        pods = [one for one in tenants.by_uid.values() if one.stranded and tenants.current]
+        pods = [one for one in tenants.by_uid.values() if one.stranded]
         since = {pod.uid: since.get(pod.uid, now) for pod in pods}
         for pod in pods:
-            if now - since[pod.uid] >= PATIENCE_SECONDS:
+            # A broken watch puts the deletion off, but does not start the wait again.
+            if tenants.current and now - since[pod.uid] >= PATIENCE_SECONDS:
                 since[pod.uid] = now
                 await delete(News("PodStranded", _MESSAGE, pod))

@@ -46,8 +46,12 @@ async def test_only_a_pod_that_can_never_start_is_deleted_and_not_at_once(first,
     background(delete_stranded(tenants, delete))
     await asyncio.sleep(PATIENCE_SECONDS - 5)
     assert deleted == []
+    tenants.synced(False)
+    await asyncio.sleep(10)
+    assert deleted == []
     tenants.put(then)
-    await asyncio.sleep(20)
+    tenants.synced(True)
+    await asyncio.sleep(10)
     assert deleted == [("PodStranded", "job")] * deletions
 
 
