@@ -31,8 +31,13 @@ class TimeSamples:
 
     # How long that is. The first reading stands for no time, though it names who ran before it.
     seconds: float
-    # By process: the part of that time in which its kernels ran. One with 0 has still worked.
+    # By process: the part of that time in which its kernels ran. The last one that ran stays
+    # named with 0 for as long as the card rests, and so does one whose work rounds to nothing.
     ratios: Mapping[int, float] = field(default_factory=dict)
+
+    @property
+    def working(self) -> set[int]:
+        return {pid for pid, ratio in self.ratios.items() if ratio}
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from gpushare.agent.devices.readings import SAMPLES_KEPT_SECONDS, Reading
 from gpushare.agent.usage.attribution import NOISE_MIB
 from gpushare.model.sizes import MIB
 
-# Of one core. The timers of a sleeping interpreter and of CUDA's own threads stay below this.
-_ASLEEP_CPU_RATIO = 0.002
+# Of one core. On an H100, CUDA's own threads took 0.0014 in a process that slept.
+_ASLEEP_CPU_RATIO = 0.003
 # Over a longer time, real work could hide within what a sleeping process may use.
 _LONGEST_BLIND_SECONDS = 120.0
 # Samples come later than the card's own figure, so one look without any means nothing.
@@ -31,6 +31,7 @@ class Sighting:
     cpu_seconds: float | None = 0.0
     # It ran something, or something ran that may have been its own.
     ran: bool = False
+    # Its card works, or NVML names it with no time: either could hide a little work of its own.
     beside_work: bool = False
 
 
@@ -68,7 +69,9 @@ def advance_clock(clock: IdleClock | None, sighting: Sighting, now: float) -> Id
 
 def is_working(reading: Reading) -> bool:
     """True where the driver does not say."""
-    return reading.utilization != 0 or not reading.time_samples or bool(reading.time_samples.ratios)
+    return (
+        reading.utilization != 0 or not reading.time_samples or bool(reading.time_samples.working)
+    )
 
 
 def hides_holders(reading: Reading) -> bool:

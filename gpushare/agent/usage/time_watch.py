@@ -79,7 +79,7 @@ class TimeWatch:
         readings = {r.card.gpu.uuid: r for r in state.survey.readings if r.time_samples}
         if state.tenants.held() is None:
             # These samples cover the time since the last agent stopped, so they must not be lost.
-            samples_of = (r.time_samples.ratios for r in readings.values() if r.time_samples)
+            samples_of = (r.time_samples.working for r in readings.values() if r.time_samples)
             self._named_early.update(*samples_of)
             return
         owners = self._owners(list(readings.values()), now)
@@ -92,10 +92,10 @@ class TimeWatch:
             samples = reading.time_samples
             assert samples
             parts = time_by_container(samples, owners)
-            ran.update(parts)
+            ran.update(key for key, part in parts.items() if part)
             unnamed = self._unnamed.on(reading)
             hidden = hides_holders(reading) and is_working(reading)
-            if unnamed or hidden or not samples.ratios.keys() <= owners.keys():
+            if unnamed or hidden or not samples.working <= owners.keys():
                 suspect.add(uuid)
             for use in (use for use in present if use[2] == uuid and not unnamed):
                 times[use] = parts.get(use[:2], 0) * samples.seconds, samples.seconds
@@ -122,6 +122,8 @@ class TimeWatch:
         with_strangers = {
             uuid for uuid, reading in readings.items() if _may_work_for_stranger(reading, owners)
         }
+        samples = (reading.time_samples for reading in readings.values())
+        named = {owners.get(pid) for each in samples if each for pid in each.ratios}
         clocks = {}
         for uid, tenant in self._state.tenants.by_uid.items():
             parts = [part for part in tenant.live_parts() if part.gpus]
@@ -138,7 +140,7 @@ class TimeWatch:
                         has_processes=bool(held[key]),
                         cpu_seconds=self._processes.cpu_seconds({pid for pid, _ in held[key]}),
                         ran=may_have_run,
-                        beside_work=any(is_working(readings[uuid]) for uuid in cards),
+                        beside_work=key in named or any(is_working(readings[c]) for c in cards),
                     )
                     clocks[key] = advance_clock(self._clocks.get(key), sighting, now)
                 elif key in self._clocks and not may_have_run:

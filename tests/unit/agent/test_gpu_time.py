@@ -84,6 +84,11 @@ def test_a_light_user_that_no_sample_names_is_not_idle_beside_a_busy_one(node):
         assert node.run(30, {BUSY: 1})["quiet"] < 30
 
 
+def test_the_last_one_that_ran_is_idle_although_nvml_goes_on_naming_it(node):
+    """These are an H100's readings of a process that sleeps."""
+    assert node.run(61, {QUIET: 0}, cpu={QUIET: 0.0014, BUSY: 1}) == {"quiet": 59, "busy": 60}
+
+
 def test_work_on_the_cpu_alone_is_idle_on_a_quiet_card(node):
     assert node.run(61, cpu={QUIET: 1})["quiet"] == 60
 
@@ -91,13 +96,19 @@ def test_work_on_the_cpu_alone_is_idle_on_a_quiet_card(node):
 @pytest.mark.parametrize(
     "sign",
     [
-        lambda node: node.run(1, {QUIET: 0}),
+        lambda node: node.run(1, {QUIET: 0}, cpu={QUIET: 0.004}),
         lambda node: node.run(1, {99: 0.5}),
         lambda node: node.run(3, utilization=0.5),
         lambda node: node.processes.update({QUIET: 600}),
         lambda node: node.watch.note_launches([("quiet", "main")]),
     ],
-    ids=["only copies", "a process that is gone", "nobody named", "an allocation", "a launch"],
+    ids=[
+        "too little to show",
+        "a process that is gone",
+        "nobody named",
+        "an allocation",
+        "a launch",
+    ],
 )
 def test_any_sign_of_work_starts_the_clock_afresh(node, sign):
     node.run(60)
