@@ -171,6 +171,17 @@ static CUresult allocate_from(struct gs_reserve *reserve, const struct request *
     return refuse(reserve, request->bytes, "this allocation, before the pool's rounding,");
 }
 
+/* A handle that we have not seen may be no pool at all. */
+static CUresult check_pool(CUmemoryPool pool)
+{
+    cuuint64_t unused;
+    CUstreamCaptureMode mode = gs_relax_capture();
+    CUresult result =
+        DRIVER(cuMemPoolGetAttribute)(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &unused);
+    gs_restore_capture(mode);
+    return result;
+}
+
 static CUresult allocate(struct request request)
 {
     /* While capturing, this only adds a node, which is charged when its graph is launched. */
@@ -181,9 +192,8 @@ static CUresult allocate(struct request request)
     if (device == ON_HOST)
         return ask_driver(&request);
     if (device == WHERE_FIRST_USED) {
-        cuuint64_t unused;
-        if (pool) /* a handle that we have not seen may be no pool at all */
-            GS_TRY(DRIVER(cuMemPoolGetAttribute)(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &unused));
+        if (pool)
+            GS_TRY(check_pool(pool));
         GS_TRY(device_of_stream(request.stream, &device));
         if (!pool)
             GS_TRY(DRIVER(cuDeviceGetMemPool)(&pool, device));

@@ -71,10 +71,12 @@ static void take_sample(struct shared_time *time) {
     struct timeline *timeline = &time->timeline;
     timeline_advance(timeline, time->next_sample);
     uint64_t busy_ns = timeline->busy_ns - time->sampled_busy_ns;
+    bool loaded = timeline->loaded != NO_CONTEXT;
     time->samples[time->sample_count % MAX_SAMPLES] = (struct sample){
         .at = time->next_sample,
         .percent = (100 * busy_ns + SAMPLE_PERIOD_NS / 2) / SAMPLE_PERIOD_NS,
-        .tally = timeline->loaded == NO_CONTEXT ? 0 : time->owners[timeline->loaded].tally};
+        .tally = loaded ? time->owners[timeline->loaded].tally : 0,
+        .named = busy_ns || (loaded && timeline->contexts[timeline->loaded].open)};
     time->sample_count++;
     time->sampled_busy_ns = timeline->busy_ns;
     time->next_sample += SAMPLE_PERIOD_NS;

@@ -6,8 +6,8 @@
 #include "state.h"
 #include "timeline.h"
 
-enum { MAX_TALLIES = 4096, MAX_COLLECTIVES = 1024, MAX_SAMPLES = 72 };
-enum { SAMPLE_PERIOD_NS = 166666667, SAMPLE_DELAY_NS = 100000000 };
+enum { MAX_TALLIES = 4096, MAX_COLLECTIVES = 1024, MAX_SAMPLES = 71 };
+enum { SAMPLE_PERIOD_NS = 200000000, SAMPLE_DELAY_NS = 100000000 };
 
 /* A context's useful time, which outlives it. */
 struct tally {
@@ -16,11 +16,13 @@ struct tally {
     uint64_t pid_namespace;
 };
 
-/* As in the real driver, all of a period's use goes to the one process that ran last. */
+/* As in the real driver, all of a period's use goes to the one process that ran last. It goes on
+ * being named, with 0 %, for as long as it keeps its context. */
 struct sample {
     uint64_t at;
     uint32_t percent;
     uint32_t tally;
+    bool named;
 };
 
 struct shared_time {

@@ -11,7 +11,7 @@
 
 enum { TIMELINE_CONTEXTS = 64, TIMELINE_STREAMS = 32, TIMELINE_QUEUE = 1024, NO_CONTEXT = -1 };
 #define TIMELINE_NEVER UINT64_MAX
-#define TIMELINE_DEFAULTS ((struct timeline_settings){.slice_ns = 2000000, .switch_ns = 50000})
+#define TIMELINE_DEFAULTS ((struct timeline_settings){.slice_ns = 2090000, .switch_ns = 150000})
 
 struct timeline_settings {
     uint64_t slice_ns;

@@ -154,3 +154,20 @@ def test_nvml_gives_each_processs_use_since_the_last_sample_that_was_seen(lab):
     assert (pid, percent) == (busy.process.pid, 100)
     assert later > stamp
     assert reader.nvmlDeviceGetUtilizationRates(device, OUT) == 100
+
+
+def test_nvml_goes_on_naming_the_last_process_that_ran(lab):
+    """As an H100 does."""
+    rested, reader = start(lab), start(lab)
+    reader.nvmlInit_v2()
+    device = reader.nvmlDeviceGetHandleByIndex_v2(0, OUT)
+    rested.launch(10 * MS, 1)
+
+    def named():
+        since = int((time.time() - 0.5) * 1e6)
+        code, [entries, _] = reader.raw(
+            "nvmlDeviceGetProcessUtilization", device, bytes(32), struct.pack("I", 1), since
+        )
+        return code or struct.unpack("IQI12x", entries)[::2]
+
+    eventually(lambda: named() == (rested.process.pid, 0))

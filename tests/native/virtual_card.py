@@ -22,10 +22,10 @@ class VirtualCard:
     controlled: bool = True
     length: float = 12 * SECOND
     seed: int = 1
-    slice: float = 2 * MS
-    switching: float = 50 * US
-    mark_on_host: float = 2 * US
-    mark_on_gpu: float = 1 * US
+    slice: float = 2090 * US
+    switching: float = 150 * US
+    mark_on_host: float = 1.4 * US
+    mark_on_gpu: float = 2 * US
     queue_target: float = 4 * MS
     arbiter_dies_at: float = 0
 

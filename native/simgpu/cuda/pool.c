@@ -252,6 +252,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     ENTER();
     VALID(is_pool(pool));
+    TRY(captures_allow_unsafe_call());
     shrink(pool, keep);
     return CUDA_SUCCESS;
 }
@@ -265,6 +266,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, si
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER();
     VALID(is_pool(pool) && value);
+    TRY(captures_allow_unsafe_call());
     uint64_t *bytes = value;
     int *number = value;
     switch (attribute) {

@@ -132,6 +132,8 @@ CUresult stream_submit(CUstream handle, struct task task) {
 CUresult cuStreamGetId(CUstream handle, unsigned long long *id) {
     ENTER_STREAM(handle);
     VALID(id);
+    if (stream && stream->capture)
+        return invalidate(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     *id = lane_of(handle).id;
     return CUDA_SUCCESS;
 }

@@ -41,7 +41,7 @@ static struct reading read_samples(int gpu) {
         reading.samples[reading.count].stamp = sample->at / 1000 + wall_clock_lead_us();
         reading.samples[reading.count].percent = sample->percent;
         reading.samples[reading.count++].pid =
-            visible_pid(&time->tallies[sample->tally], namespace);
+            sample->named ? visible_pid(&time->tallies[sample->tally], namespace) : 0;
     }
     if (time) time_unlock(gpu);
     pthread_mutex_unlock(&lock);
@@ -65,7 +65,7 @@ static unsigned sum_by_process(const struct reading *reading, uint64_t last_seen
     for (unsigned i = 0; i < reading->count; i++) {
         if (reading->samples[i].stamp <= last_seen) continue;
         periods++;
-        if (!reading->samples[i].percent || !reading->samples[i].pid) continue;
+        if (!reading->samples[i].pid) continue;
         unsigned place = 0;
         while (place < found && sums[place].pid != reading->samples[i].pid) place++;
         if (place == found)
