@@ -81,7 +81,9 @@ def test_the_gaps_of_a_launch_bound_holder_are_lent(play):
 @pytest.mark.parametrize("load", [TRAINING, GRAPHS, TRAINING.but(processes=4, role=CRITICAL)])
 def test_a_cap_holds_on_an_empty_card_and_the_account_agrees(play, load):
     [outcome] = play(load.but(limit=0.3))
-    assert outcome.percent() == pytest.approx(30, abs=2)
+    # Switches between a container's own processes count against its cap.
+    [uncapped] = play(load)
+    assert outcome.percent() == pytest.approx(0.3 * uncapped.percent(), abs=2)
     assert outcome.percent(totals=outcome.charged) == pytest.approx(30, abs=2)
 
 
