@@ -16,6 +16,7 @@ CUresult gs_start_record(uint64_t bytes, struct gs_record *record)
 CUresult gs_begin_allocation(uint64_t bytes, struct gs_record *record)
 {
     GS_TRY(gs_start_record(bytes, record));
+    gs_prepare_to_charge(record->gpu, bytes);
     return gs_charge(record->gpu, bytes, "this allocation");
 }
 

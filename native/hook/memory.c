@@ -44,6 +44,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *pointer, size_t bytes, unsigned flags)
         return DRIVER(cuMemAllocManaged)(pointer, bytes, flags);
     struct gs_record record;
     GS_TRY(gs_start_record(bytes, &record));
+    gs_prepare_to_charge(record.gpu, bytes);
     if (!gs_charge_if_room(record.gpu, bytes))
         return gs_refuse_with_advice(record.gpu, bytes, "this allocation", GS_MANAGED_ADVICE);
     CUresult result = DRIVER(cuMemAllocManaged)(pointer, bytes, flags);

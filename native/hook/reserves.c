@@ -108,6 +108,8 @@ bool gs_begin_growth(struct gs_reserve *reserve, uint64_t at_least)
 {
     settle(reserve);
     bool grows = at_least > reserve->charged;
+    if (grows)
+        gs_prepare_to_charge(reserve->gpu, at_least - reserve->charged);
     return grow_to(reserve, grows ? round_as_seen(reserve->gpu, at_least) : at_least);
 }
 
@@ -149,6 +151,16 @@ void gs_settle_reserves(struct gs_gpu *gpu)
             link = &reserve->next;
         }
     }
+    pthread_mutex_unlock(&gpu->reserve_lock);
+}
+
+void gs_prepare_to_charge(struct gs_gpu *gpu, uint64_t bytes)
+{
+    /* The lock's holder may be growing a reserve, which would count twice. The next call measures. */
+    if (!gs_is_due_for_measuring(gpu, bytes) || !gs_try_lock(&gpu->reserve_lock))
+        return;
+    gs_settle_reserves(gpu);
+    gs_charge_new_unseen(gpu);
     pthread_mutex_unlock(&gpu->reserve_lock);
 }
 

@@ -34,6 +34,10 @@ void gs_take_back_growth(struct gs_reserve *reserve);
 /* These take the lock themselves. */
 void gs_settle_reserves(struct gs_gpu *gpu);
 
+/* Call this before an allocation is charged. PyTorch loads kernels at their first use, and then
+ * fills the card without asking what is free. */
+void gs_prepare_to_charge(struct gs_gpu *gpu, uint64_t bytes);
+
 /* Charges `bytes`, or refuses. Like the driver, it first takes back what pools hold idle. */
 bool gs_charge_if_room(struct gs_gpu *gpu, uint64_t bytes);
 CUresult gs_charge(struct gs_gpu *gpu, uint64_t bytes, const char *what);

@@ -5,6 +5,10 @@
 #include <unistd.h>
 
 enum { FIRST_ROOM = 64, ATTEMPTS = 3, LESS_THAN_A_CONTEXT = 64 << 20 };
+/* Small allocations in a full grant must not each pay for a call to NVML. */
+enum { LEAST_BETWEEN_MEASURES = 32 << 20 };
+
+enum direction { FALL = 1, RISE = 2 };
 
 /* The first version of the list, which every driver has and none has changed. */
 struct gs_listing {
@@ -173,8 +177,10 @@ void gs_forget_self(struct gs_gpu *gpu)
 }
 
 /* False if another thread allocated or freed meanwhile, so that the figure says nothing. */
-static bool try_to_measure(struct gs_gpu *gpu, bool may_rise)
+static bool try_to_measure(struct gs_gpu *gpu, unsigned allowed)
 {
+    if (allowed & RISE)
+        GS_STORE(gpu->asked_since_measured, 0);
     uint64_t sequence = GS_LOAD(gs_own_holding(gpu)->sequence);
     struct gs_listing *list = list_processes(gpu);
     gs_lock();
@@ -183,7 +189,8 @@ static bool try_to_measure(struct gs_gpu *gpu, bool may_rise)
     if (calm && listed) {
         uint64_t covered = GS_LOAD(gpu->context_count) * (gpu->overhead + gpu->forgiven);
         uint64_t unseen = gs_minus(drivers_own(gpu, listed), covered);
-        set_unseen(gpu, may_rise ? unseen : gs_least(unseen, gpu->unseen));
+        if (allowed & (unseen > gpu->unseen ? RISE : FALL))
+            set_unseen(gpu, unseen);
     }
     gs_unlock();
     free(list);
@@ -193,14 +200,28 @@ static bool try_to_measure(struct gs_gpu *gpu, bool may_rise)
 void gs_measure_unseen(struct gs_gpu *gpu)
 {
     for (int attempt = 0; attempt < ATTEMPTS && GS_LOAD(gpu->listed_pid); attempt++)
-        if (try_to_measure(gpu, true))
+        if (try_to_measure(gpu, RISE | FALL))
             return;
 }
 
 void gs_recheck_unseen(struct gs_gpu *gpu)
 {
     if (GS_LOAD(gpu->unseen))
-        try_to_measure(gpu, false);
+        try_to_measure(gpu, FALL);
+}
+
+void gs_charge_new_unseen(struct gs_gpu *gpu)
+{
+    try_to_measure(gpu, RISE);
+}
+
+bool gs_is_due_for_measuring(struct gs_gpu *gpu, uint64_t bytes)
+{
+    if (!GS_LOAD(gpu->listed_pid))
+        return false;
+    uint64_t asked = gs_plus(GS_LOAD(gpu->asked_since_measured), bytes);
+    GS_STORE(gpu->asked_since_measured, asked);
+    return asked >= LEAST_BETWEEN_MEASURES && !gs_surely_fits(gpu, gs_plus(asked, bytes));
 }
 
 void gs_note_import(CUdeviceptr address, uint64_t bytes)

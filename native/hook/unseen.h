@@ -13,10 +13,16 @@ void gs_look_before_context(struct gs_gpu *gpu);
 void gs_find_self(struct gs_gpu *gpu);
 void gs_forget_self(struct gs_gpu *gpu);
 
-/* Both ask NVML, which can be slow. The second only ever gives back, so it may be called while the
- * driver holds something that the caller has yet to charge. */
+/* These ask NVML, which can be slow. The second only ever gives back, so it may be called while the
+ * driver holds something that the caller has yet to charge. The third only ever charges, so it may
+ * be called while other threads have charged what the driver does not hold yet. */
 void gs_measure_unseen(struct gs_gpu *gpu);
 void gs_recheck_unseen(struct gs_gpu *gpu);
+void gs_charge_new_unseen(struct gs_gpu *gpu);
+
+/* Counts an allocation that is about to be charged. True once the process has asked for as much,
+ * since it was last measured, as would be left: so each time that it halves its room. */
+bool gs_is_due_for_measuring(struct gs_gpu *gpu, uint64_t bytes);
 
 /* Memory that its exporter is charged for, and that NVML may list under this process too. */
 void gs_note_import(CUdeviceptr address, uint64_t bytes);

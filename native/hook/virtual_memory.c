@@ -51,6 +51,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     if (!handle || !bytes || device < 0)
         return DRIVER(cuMemCreate)(handle, bytes, properties, flags);
     GS_TRY(gs_gpu_of_device(device, &gpu));
+    gs_prepare_to_charge(gpu, bytes);
     GS_TRY(gs_charge(gpu, bytes, "this allocation"));
     struct physical *memory = malloc(sizeof *memory);
     CUresult result =

@@ -168,6 +168,15 @@ def test_undoing_an_allocation_does_not_spoil_another_streams_capture(lab):
     assert puppet.cuStreamEndCapture(stream, OUT)
 
 
+def test_measuring_before_an_allocation_does_not_spoil_a_capture(lab):
+    puppet = lab.start()
+    idle_pool(puppet, 100 * MI)
+    stream = puppet.cuStreamCreate(OUT, 1)
+    puppet.cuStreamBeginCapture_v2(stream, kinds.GLOBAL)
+    kinds.physical(puppet, LIMIT - 100 * MI)
+    assert puppet.cuStreamEndCapture(stream, OUT)
+
+
 @pytest.mark.parametrize(
     ("steps", "charged"), [((600, 0, 700, 0), 700), ((300, 400, 0, 0), 700), ((600, 600), None)]
 )

@@ -1,5 +1,6 @@
 """What the driver takes on its own counts too: contexts by the card, modules and graphs by NVML."""
 
+import contextlib
 import random
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from gpushare.sandbox.hardware import Machine, SimDriver, SimGpu
 from tests.native import kinds
 from tests.native.builds import FORMATS
 from tests.native.lab import LIMIT, Lab
-from tests.native.puppet import GI, MI, OUT, is_refused
+from tests.native.puppet import GI, MI, OUT, CudaError, is_refused
 from tests.unit.agent.builders import part, reading, tenant
 
 # The card, what its contexts take and a grant on it, in MiB. The first two sizes are published.
@@ -113,6 +114,50 @@ def test_modules_and_graphs_count_from_the_next_query_until_they_are_gone(lab):
     assert puppet.nvml_memory()["used"] == 240 * MI
     puppet.cuModuleUnload(module)
     puppet.allocate(LIMIT)
+
+
+def fill(puppet, kind, block):
+    held = []
+    with contextlib.suppress(CudaError):
+        while len(held) * block <= LIMIT:
+            held.append(kind(puppet, block))
+    return held
+
+
+@pytest.mark.parametrize(
+    "kind", [kinds.plain, kinds.managed, kinds.array, kinds.physical, kinds.stream_ordered]
+)
+@pytest.mark.parametrize("block", [8 * MI, 64 * MI, 512 * MI])
+def test_modules_count_although_the_program_fills_its_grant_without_asking(lab, kind, block):
+    """As PyTorch did on an H100. The second filling follows a second module."""
+    set_driver(lab, module_bytes=128 * MI)
+    puppet = lab.start()
+    for modules in (1, 2):
+        load_module(puppet)
+        held = fill(puppet, kind, block)
+        assert len(held) == (LIMIT - modules * 128 * MI) // block
+        for give_back in held:
+            give_back()
+
+
+def test_one_allocation_cannot_take_the_room_of_a_module(lab):
+    set_driver(lab, module_bytes=128 * MI)
+    puppet = lab.start()
+    load_module(puppet)
+    assert is_refused(puppet.allocate, LIMIT - 127 * MI)
+    puppet.allocate(LIMIT - 128 * MI)
+
+
+@pytest.mark.parametrize(("held", "asked"), [(0, 400 * MI), (LIMIT - 8 * MI, 31 * MI)])
+def test_allocations_far_from_the_limit_or_small_ones_do_not_wait_for_nvml(lab, held, asked):
+    set_driver(lab, module_bytes=MI)
+    puppet = lab.start()
+    if held:
+        puppet.allocate(held)
+    load_module(puppet)
+    for _ in range(asked // MI):
+        kinds.plain(puppet, MI)()
+    assert lab.charged() == held
 
 
 def test_what_was_measured_goes_with_the_last_context(lab):
