@@ -36,8 +36,8 @@ Play = Callable[..., list[VirtualOutcome]]
 PARTS = ["mixes", "pairs", "caps", "settling", "latency", "cost"]
 SETTINGS = ["slice", "switching", "mark_on_host", "mark_on_gpu", "queue_target"]
 MIXES = 60
-# The policy was tuned on seeds 1 to 60 and 1000 to 1119.
-FIRST_SEED = 101
+# The policy was tuned on seeds 1 to 160 and 1000 to 1119.
+FIRST_SEED = 2001
 GPU_BOUND = {
     "20 µs kernels": VirtualLoad(kernel=20 * US, launches=2000),
     "training": VirtualLoad(kernel=200 * US, spread=8, launches=300),

@@ -7,8 +7,11 @@
 
 static const double GRACE = 0.0015; /* a shorter pause does not end a turn */
 static const double TURN = 0.025, CREDIT = 0.05, MOST_DEBT = 1, CREDIT_LIFE = 1;
+static const double DRAINS_IN_TURN = 4, MOST_TURNS = 8;
 static const double QUICK_TICKS_AFTER = 0.1;
-static const double LIGHT_DUTY = 0.7, LIGHT_SPEED = 0.7;
+static const double LIGHT_DUTY = 0.7;
+/* Each short slice beside the holder costs two switches, which no launch shows. */
+static const double LIGHT_SURCHARGE = 0.3;
 static const uint64_t PROBE_EVERY_NS = 500000000, PROBE_NS = 25000000;
 static const double LONG_DRAIN = 0.012, LONGEST_PAUSE_KEPT = 0.05;
 static const double SCALE_NEAR_PRIORITY = 0.5, SCALE_ADDED_IF_LIGHT = 2, MOST_SCALE = 4;
@@ -100,6 +103,8 @@ static void keep_accounts(const struct card *card)
         }
         time_drain(one);
         double paid = one->charge + (one->holds && someone_waits ? unpaid : 0);
+        if (one->light && !one->holds)
+            paid += LIGHT_SURCHARGE * one->charge;
         double weight = one->terms.weight;
         one->lead += paid / weight;
         one->capped = has_cap(one) &&
@@ -111,7 +116,7 @@ static void keep_accounts(const struct card *card)
     }
 }
 
-/* A light container leaves the card idle much of the time, and loses little beside another, so it
+/* A light container leaves the card idle much of the time, and gets its share beside another, so it
  * runs without holding the card. Now and then nobody is light, to learn their pace alone again. */
 static void weigh(struct card *card, bool probing)
 {
@@ -122,9 +127,8 @@ static void weigh(struct card *card, bool probing)
         struct gs_contender *one = card->all[i];
         if (probing)
             one->shared = (struct gs_pace){0};
-        one->light =
-            !probing && contends(one) && gs_duty(one) < LIGHT_DUTY &&
-            gs_speed_beside_others(one) > gs_max(LIGHT_SPEED, one->terms.weight / card->weights);
+        one->light = !probing && contends(one) && gs_duty(one) < LIGHT_DUTY &&
+                     gs_speed_beside_others(one) > one->terms.weight / card->weights;
     }
 }
 
@@ -144,9 +148,16 @@ static struct gs_contender *or_one_that_pauses(const struct card *card, struct g
     return next;
 }
 
+/* While a queue drains the card switches between two, so a long queue makes for longer turns. */
+static double turn_of(const struct card *card, const struct gs_contender *one)
+{
+    double for_drain = DRAINS_IN_TURN * one->drain / one->terms.weight;
+    return gs_min(gs_max(card->turn, for_drain), MOST_TURNS * card->turn);
+}
+
 static double place_in_line(const struct card *card, const struct gs_contender *one)
 {
-    return one->lead - (one->holds ? card->turn : 0);
+    return one->lead - (one->holds ? turn_of(card, one) : 0);
 }
 
 static bool comes_before(const struct card *card, const struct gs_contender *one,

@@ -78,6 +78,19 @@ def test_the_gaps_of_a_launch_bound_holder_are_lent(play):
     assert borrower > 50
 
 
+def test_a_program_that_gets_its_share_beside_the_holder_leaves_the_card_less_idle(play):
+    pausing = VirtualLoad(share=0.4, kernel=50 * US, launches=20, pause=MS)
+    borrower, holder = percents(play(pausing, TRAINING.but(share=0.6)))
+    assert borrower > 0.4 * 50
+    assert holder > 58
+    assert borrower + holder > 85
+
+
+def test_a_slow_queue_costs_little_in_switches(play):
+    slow = VirtualLoad(kernel=10 * MS, launches=20)
+    assert sum(percents(play(TRAINING, slow))) > 97.5
+
+
 @pytest.mark.parametrize("load", [TRAINING, GRAPHS, TRAINING.but(processes=4, role=CRITICAL)])
 def test_a_cap_holds_on_an_empty_card_and_the_account_agrees(play, load):
     [outcome] = play(load.but(limit=0.3))
