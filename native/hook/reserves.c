@@ -107,10 +107,11 @@ static uint64_t round_as_seen(const struct gs_gpu *gpu, uint64_t bytes)
 bool gs_begin_growth(struct gs_reserve *reserve, uint64_t at_least)
 {
     settle(reserve);
-    bool grows = at_least > reserve->charged;
-    if (grows)
+    if (at_least > reserve->charged) {
+        at_least = round_as_seen(reserve->gpu, at_least);
         gs_prepare_to_charge(reserve->gpu, at_least - reserve->charged);
-    return grow_to(reserve, grows ? round_as_seen(reserve->gpu, at_least) : at_least);
+    }
+    return grow_to(reserve, at_least);
 }
 
 bool gs_end_growth(struct gs_reserve *reserve)

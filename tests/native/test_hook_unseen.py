@@ -140,6 +140,15 @@ def test_modules_count_although_the_program_fills_its_grant_without_asking(lab, 
             give_back()
 
 
+@pytest.mark.parametrize("block", [MI // 2, 2 * MI, 8 * MI])
+def test_modules_count_although_a_pool_takes_far_more_than_each_call_asks(lab, block):
+    set_driver(lab, module_bytes=256 * MI, pool_chunk_bytes=32 * MI)
+    puppet = lab.start()
+    load_module(puppet)
+    fill(puppet, kinds.stream_ordered, block)
+    assert lab.agreed() == LIMIT
+
+
 def test_one_allocation_cannot_take_the_room_of_a_module(lab):
     set_driver(lab, module_bytes=128 * MI)
     puppet = lab.start()
