@@ -4,8 +4,8 @@
 
 #include "process.h"
 
-/* Takes up a resize, by reading the limits again: so only for a query, or a charge that does not
- * fit. A limit never falls. The GPU must be usable. */
+/* Takes up a resize, by reading the limits again: so only for a query, a charge that does not fit,
+ * or to spare a call to NVML. A limit never falls. The GPU must be usable. */
 uint64_t gs_current_limit(struct gs_gpu *gpu);
 
 /* Charges `bytes` if they fit, once the dead have given back what they held. */

@@ -221,7 +221,11 @@ bool gs_is_due_for_measuring(struct gs_gpu *gpu, uint64_t bytes)
         return false;
     uint64_t asked = gs_plus(GS_LOAD(gpu->asked_since_measured), bytes);
     GS_STORE(gpu->asked_since_measured, asked);
-    return asked >= LEAST_BETWEEN_MEASURES && !gs_surely_fits(gpu, gs_plus(asked, bytes));
+    uint64_t room_needed = gs_plus(asked, bytes);
+    if (asked < LEAST_BETWEEN_MEASURES || gs_surely_fits(gpu, room_needed))
+        return false;
+    /* While its charges fit, nothing else tells a process of a resize or of a sibling's death. */
+    return gs_plus(gs_in_use(gpu), room_needed) > gs_current_limit(gpu);
 }
 
 void gs_note_import(CUdeviceptr address, uint64_t bytes)

@@ -1,6 +1,7 @@
 """A running process takes up a limit that the agent has raised."""
 
 import os
+import select
 
 import pytest
 
@@ -41,6 +42,17 @@ def test_a_refused_allocation_succeeds_in_the_same_process_up_to_the_new_limit(p
     puppet.allocate(424 * MI)
     assert is_refused(puppet.allocate, 1)
     assert is_refused(puppet.open_context, 1)
+
+
+def test_allocations_near_the_old_limit_do_not_wait_for_nvml(pod):
+    puppet = started(pod)
+    puppet.allocate(900 * MI)
+    grow(pod, 2048)
+    pod.lab.machine.stall_nvml()
+    puppet.send("cuMemAlloc_v2", OUT, 64 * MI)
+    answered = select.select([puppet.process.stdout], [], [], 10)[0]
+    pod.lab.machine.repair_nvml()
+    assert answered
 
 
 def test_every_query_shows_the_new_size_on_each_gpu(pod):

@@ -169,6 +169,16 @@ def test_allocations_far_from_the_limit_or_small_ones_do_not_wait_for_nvml(lab, 
     assert lab.charged() == held
 
 
+def test_what_the_dead_held_makes_no_allocation_wait_for_nvml(lab):
+    set_driver(lab, module_bytes=MI)
+    puppet, sibling = lab.start(), lab.start()
+    sibling.allocate(900 * MI)
+    sibling.kill()
+    load_module(puppet)
+    kinds.plain(puppet, 64 * MI)()
+    assert lab.charged() == 0
+
+
 def test_what_was_measured_goes_with_the_last_context(lab):
     set_driver(lab, module_bytes=240 * MI)
     puppet = lab.start()
