@@ -2,6 +2,7 @@
 
 #include "overhead.h"
 #include "reserves.h"
+#include "unseen.h"
 
 CUresult gs_start_record(uint64_t bytes, struct gs_record *record)
 {
@@ -87,9 +88,11 @@ bool gs_end_allocation(CUresult result, struct gs_table *table, struct gs_record
 
 CUresult gs_end_free(CUresult result, struct gs_table *table, struct gs_record *record)
 {
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
         gs_release(record->gpu, record->bytes);
-    else
+        gs_recheck_after_free(record->gpu);
+    } else {
         gs_put(table, *record);
+    }
     return result;
 }

@@ -37,6 +37,7 @@ struct gs_gpu {
     /* Under gs.lock. See unseen.h. */
     unsigned listed_pid; /* this process as NVML lists it; 0 if that is not known */
     uint64_t unseen, managed;
+    uint64_t allocated_when_measured;
     uint64_t asked_since_measured; /* by allocations; needs no lock, as it may lose a few */
     uint64_t forgiven; /* what each context takes beyond an overhead that the user chose */
 

@@ -155,14 +155,21 @@ void gs_settle_reserves(struct gs_gpu *gpu)
     pthread_mutex_unlock(&gpu->reserve_lock);
 }
 
+/* The lock's holder may be in a slow call. */
+static void settle_unless_busy(struct gs_gpu *gpu)
+{
+    if (GS_LOAD(gpu->reserves) && gs_try_lock(&gpu->reserve_lock)) {
+        gs_settle_reserves(gpu);
+        pthread_mutex_unlock(&gpu->reserve_lock);
+    }
+}
+
 void gs_prepare_to_charge(struct gs_gpu *gpu, uint64_t bytes)
 {
-    /* The lock's holder may be growing a reserve, which would count twice. The next call measures. */
-    if (!gs_is_due_for_measuring(gpu, bytes) || !gs_try_lock(&gpu->reserve_lock))
+    if (!gs_is_due_for_measuring(gpu, bytes))
         return;
-    gs_settle_reserves(gpu);
+    settle_unless_busy(gpu);
     gs_charge_new_unseen(gpu);
-    pthread_mutex_unlock(&gpu->reserve_lock);
 }
 
 static __attribute__((noinline)) bool make_room_and_charge(struct gs_gpu *gpu, uint64_t bytes)
@@ -187,16 +194,11 @@ CUresult gs_charge(struct gs_gpu *gpu, uint64_t bytes, const char *what)
 }
 
 /* Reserves shrink in these calls. Other processes should not have to wait for our next allocation
- * to learn of it. A GPU whose lock is taken is left for later: its holder may be in a slow call. */
+ * to learn of it. */
 static CUresult then_settle(CUresult result)
 {
-    for (unsigned index = 0; GS_LOAD(gs.has_reserves) && index < GS_LOAD(gs.gpu_count); index++) {
-        struct gs_gpu *gpu = &gs.gpus[index];
-        if (GS_LOAD(gpu->reserves) && gs_try_lock(&gpu->reserve_lock)) {
-            gs_settle_reserves(gpu);
-            pthread_mutex_unlock(&gpu->reserve_lock);
-        }
-    }
+    for (unsigned index = 0; GS_LOAD(gs.has_reserves) && index < GS_LOAD(gs.gpu_count); index++)
+        settle_unless_busy(&gs.gpus[index]);
     return result;
 }
 

@@ -176,16 +176,24 @@ void gs_forget_self(struct gs_gpu *gpu)
     gs_unlock();
 }
 
+static uint64_t allocated(const struct gs_gpu *gpu)
+{
+    uint64_t overheads = GS_LOAD(gpu->context_count) * gpu->overhead;
+    return gs_minus(gs_tally_held(gs_own_holding(gpu)), overheads + GS_LOAD(gpu->unseen));
+}
+
 /* False if another thread allocated or freed meanwhile, so that the figure says nothing. */
 static bool try_to_measure(struct gs_gpu *gpu, unsigned allowed)
 {
-    if (allowed & RISE)
-        GS_STORE(gpu->asked_since_measured, 0);
     uint64_t sequence = GS_LOAD(gs_own_holding(gpu)->sequence);
     struct gs_listing *list = list_processes(gpu);
     gs_lock();
     uint64_t listed = bytes_of(list, gpu->listed_pid);
     bool calm = sequence == GS_LOAD(gs_own_holding(gpu)->sequence);
+    if (calm && (allowed & RISE))
+        GS_STORE(gpu->asked_since_measured, 0);
+    if (calm)
+        GS_STORE(gpu->allocated_when_measured, allocated(gpu));
     if (calm && listed) {
         uint64_t covered = GS_LOAD(gpu->context_count) * (gpu->overhead + gpu->forgiven);
         uint64_t unseen = gs_minus(drivers_own(gpu, listed), covered);
@@ -213,6 +221,14 @@ void gs_recheck_unseen(struct gs_gpu *gpu)
 void gs_charge_new_unseen(struct gs_gpu *gpu)
 {
     try_to_measure(gpu, RISE);
+}
+
+void gs_recheck_after_free(struct gs_gpu *gpu)
+{
+    uint64_t before = GS_LOAD(gpu->allocated_when_measured);
+    if (before >= 2 * LEAST_BETWEEN_MEASURES && GS_LOAD(gpu->unseen) &&
+        allocated(gpu) <= before / 2)
+        gs_recheck_unseen(gpu);
 }
 
 bool gs_is_due_for_measuring(struct gs_gpu *gpu, uint64_t bytes)

@@ -20,8 +20,13 @@ void gs_measure_unseen(struct gs_gpu *gpu);
 void gs_recheck_unseen(struct gs_gpu *gpu);
 void gs_charge_new_unseen(struct gs_gpu *gpu);
 
+/* Blocks take their rounding with them, which other processes should not be refused for. So this
+ * rechecks once the process holds half of what it did when it was last measured. */
+void gs_recheck_after_free(struct gs_gpu *gpu);
+
 /* Counts an allocation that is about to be charged. True once the process has asked for as much,
- * since it was last measured, as would be left: so each time that it halves its room. */
+ * since it was last measured, as would be left. Frees do not lower that count, since a program may
+ * load more kernels between two fillings. */
 bool gs_is_due_for_measuring(struct gs_gpu *gpu, uint64_t bytes);
 
 /* Memory that its exporter is charged for, and that NVML may list under this process too. */

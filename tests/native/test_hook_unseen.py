@@ -149,6 +149,16 @@ def test_modules_count_although_a_pool_takes_far_more_than_each_call_asks(lab, b
     assert lab.agreed() == LIMIT
 
 
+def test_the_rounding_of_freed_blocks_is_given_back_to_other_processes(lab):
+    lab.machine.set_driver(SimDriver(context_bytes=0))
+    puppet, sibling = lab.start(), lab.start()
+    held = fill(puppet, kinds.plain, MI + MI // 4)
+    assert lab.charged() > len(held) * 1.9 * MI
+    for give_back in held:
+        give_back()
+    sibling.allocate(LIMIT - 64 * MI)
+
+
 def test_one_allocation_cannot_take_the_room_of_a_module(lab):
     set_driver(lab, module_bytes=128 * MI)
     puppet = lab.start()
