@@ -31,6 +31,7 @@ struct gs_contender {
 
     /* The rest is the policy's own. */
     double active_at; /* when it last was busy, waited or launched */
+    double rested_at; /* when it last had been idle for a while */
     bool wants, holds, light, was_alone;
     double charge; /* for this tick */
     struct gs_pace alone, shared;

@@ -7,11 +7,11 @@
 
 static const double GRACE = 0.0015; /* a shorter pause does not end a turn */
 static const double TURN = 0.025, CREDIT = 0.05, MOST_DEBT = 1, CREDIT_LIFE = 1;
-static const double DRAINS_IN_TURN = 4, MOST_TURNS = 8;
+static const double DRAINS_IN_TURN = 4, MOST_TURNS = 8, REST = 0.005, RESTED_FOR = 0.5;
 static const double QUICK_TICKS_AFTER = 0.1;
 static const double LIGHT_DUTY = 0.7;
-/* Each short slice beside the holder costs two switches, which no launch shows. */
-static const double LIGHT_SURCHARGE = 0.3;
+/* Each short slice beside the holder costs two switches, which are charged to the holder. */
+static const double LIGHT_SURCHARGE = 0.7;
 static const uint64_t PROBE_EVERY_NS = 500000000, PROBE_NS = 25000000;
 static const double LONG_DRAIN = 0.012, LONGEST_PAUSE_KEPT = 0.05;
 static const double SCALE_NEAR_PRIORITY = 0.5, SCALE_ADDED_IF_LIGHT = 2, MOST_SCALE = 4;
@@ -25,6 +25,7 @@ struct card {
     double now, elapsed;
     double weights; /* of those that contend */
     double turn;    /* in virtual time */
+    bool hurried;   /* one that has lately rested, as a server does, waits for a turn */
 };
 
 static double idle_for(const struct card *card, const struct gs_contender *one)
@@ -54,6 +55,8 @@ static void note_wishes(const struct card *card)
         if (one->signs.busy || one->signs.waiting || one->signs.launches)
             one->active_at = card->now;
         one->wants = idle_for(card, one) < GRACE;
+        if (idle_for(card, one) > REST)
+            one->rested_at = card->now;
     }
 }
 
@@ -125,6 +128,7 @@ static void weigh(struct card *card, bool probing)
     card->turn = card->weights > 0 ? TURN / card->weights : 0;
     for (unsigned i = 0; i < card->count; i++) {
         struct gs_contender *one = card->all[i];
+        card->hurried |= contends(one) && !one->holds && card->now - one->rested_at < RESTED_FOR;
         if (probing)
             one->shared = (struct gs_pace){0};
         one->light = !probing && contends(one) && gs_duty(one) < LIGHT_DUTY &&
@@ -151,6 +155,8 @@ static struct gs_contender *or_one_that_pauses(const struct card *card, struct g
 /* While a queue drains the card switches between two, so a long queue makes for longer turns. */
 static double turn_of(const struct card *card, const struct gs_contender *one)
 {
+    if (card->hurried)
+        return card->turn;
     double for_drain = DRAINS_IN_TURN * one->drain / one->terms.weight;
     return gs_min(gs_max(card->turn, for_drain), MOST_TURNS * card->turn);
 }

@@ -86,6 +86,17 @@ def test_a_program_that_gets_its_share_beside_the_holder_leaves_the_card_less_id
     assert borrower + holder > 85
 
 
+def test_the_holder_does_not_pay_for_a_borrowers_switches(play):
+    bound = VirtualLoad(share=0.25, kernel=20 * US, host=31 * US, launches=1000)
+    borrower, holder = percents(play(bound, TRAINING.but(share=0.75)))
+    assert borrower > 0.25 * 20 / 31 * 100
+    assert holder > 72
+
+
+def test_a_server_does_not_wait_out_the_long_turns_of_a_slow_queue(play):
+    assert play(SERVER, GRAPHS.but(share=0.6))[0].p99() < 80 * MS
+
+
 def test_a_slow_queue_costs_little_in_switches(play):
     slow = VirtualLoad(kernel=10 * MS, launches=20)
     assert sum(percents(play(TRAINING, slow))) > 97.5
