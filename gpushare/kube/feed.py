@@ -10,7 +10,7 @@ from gpushare.kube.client import Client
 from gpushare.kube.rejections import Rejections
 from gpushare.kube.watch import Follow, follow, list_into
 from gpushare.model import names
-from gpushare.model.node import read_namespace, read_node
+from gpushare.model.node import NodeFacts, read_namespace, read_node
 from gpushare.model.objects import KubeObject, Pod
 from gpushare.model.pod import UNFINISHED, PodFacts, read_pod
 from gpushare.model.pool import read_pool
@@ -72,6 +72,10 @@ class _Pods:
         self._agents: dict[str, dict[str, bool]] = {}
         # Granted pods that their kubelet has not taken yet.
         self._unstarted: set[str] = set()
+        # Granted pods whose node has been closed under them, as by a reboot.
+        self._exposed: set[str] = set()
+        # Told of a pod that has ended by itself, and that its kubelet may have refused.
+        self.on_doubt: Callable[[PodFacts], None] = lambda _: None
         self.rejections = Rejections(self._judge_agents)
         self.current = False
         self.awaited: dict[str, asyncio.Event] = {}
@@ -100,7 +104,10 @@ class _Pods:
         self._ledger.remove_pod(uid)
         if pod and uid in self._unstarted:
             self.rejections.suspect(pod)
+        if pod and not pod.terminating and (uid in self._unstarted or uid in self._exposed):
+            self.on_doubt(pod)
         self._unstarted.discard(uid)
+        self._exposed.discard(uid)
         if pod and pod.node and self._agents.get(pod.node, {}).pop(uid, None) is not None:
             self._judge_agents(pod.node)
         if held_room:
@@ -109,10 +116,18 @@ class _Pods:
     def synced(self, current: bool) -> None:
         self.current = current
 
+    def note_if_closed(self, node: str) -> None:
+        if (state := self._ledger.nodes.get(node)) and state.problem:
+            self._exposed.update(uid for uid in state.grants if self._is_bound(uid))
+
+    def _is_bound(self, uid: str) -> bool:
+        return uid in self._ledger.pods and bool(self._ledger.pods[uid].node)
+
     def _judge_agents(self, node: str) -> None:
         # The node's status says the same, but up to ten seconds later.
         unready = node in self._agents and not any(self._agents[node].values())
         self._ledger.set_agent_down(node, unready or node in self.rejections.closed)
+        self.note_if_closed(node)
         self._on_change()
 
 
@@ -141,7 +156,7 @@ class Feed:
         notify = self.changed.set
         self.pods = _Pods(ledger, namespace, notify)
         self.sinks: dict[str, _Named[Any] | _Pods] = {
-            "/api/v1/nodes": _Named(read_node, ledger.set_node, ledger.remove_node, notify),
+            "/api/v1/nodes": _Named(read_node, self._set_node, ledger.remove_node, notify),
             "/api/v1/namespaces": _Named(
                 read_namespace, ledger.set_namespace, ledger.remove_namespace, notify
             ),
@@ -149,6 +164,10 @@ class Feed:
             POOLS: _Named(read_pool, ledger.set_pool, ledger.remove_pool, notify),
             PODS: self.pods,
         }
+
+    def _set_node(self, facts: NodeFacts) -> None:
+        self.ledger.set_node(facts)
+        self.pods.note_if_closed(facts.name)
 
     @property
     def synced(self) -> bool:

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -71,6 +72,7 @@ class Server:
         self.leadership = Leadership(api, Lease(api.namespace), self.feed, pod_name, host_name)
         events = Recorder(api, names.SCHEDULER)
         patience = Patience(ledger, settings.queue.patience_seconds)
+        self.feed.pods.on_doubt = lambda pod: patience.kept.note(pod, time.time(), sure=False)
         self.reservations = Reservations(api, self.feed, self.leadership, patience)
         self.preemptor = Preemptor(api, ledger, self.reservations, events, patience)
         self.waiting = Waiting(api, self.feed, self.leadership, events)

@@ -161,6 +161,8 @@ class Turns:
             self._idle_round_at = now + _IDLE_ROUND_SECONDS
             if (spent := time.monotonic() - now) > _SLOW_SECONDS:
                 self._not_before = time.monotonic() + spent * _PAUSE_FACTOR
+        elif self.patience.kept.unreviewed:
+            self.patience.kept.review(time.time())
 
     async def run(self) -> NoReturn:
         while True:
@@ -216,6 +218,7 @@ class Turns:
             self._begin(room, now)
         self._waker.wake(outcome.lifted)
         if self.patience.kept.newly_open:
+            self.patience.kept.newly_open = False
             # They were last told that the node is closed, which no longer is why they wait.
             refused = (line for key, line in book.lines() if key.stage is Stage.REFUSED)
             self._waker.wake(islice(chain.from_iterable(refused), _MOST_TOLD_AGAIN))

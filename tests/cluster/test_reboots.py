@@ -69,10 +69,8 @@ def test_by_default_a_reboot_fails_services_and_their_room_waits_for_their_repla
 
     node.reboot()
     wait_for(lambda: before.isdisjoint(p["metadata"]["uid"] for p in running(namespace, 2)), "both")
-    assert {found["metadata"]["labels"].get("app") for found in running(namespace, 2)} == {
-        "web",
-        "store",
-    }
+    started = {found["metadata"]["name"].partition("-")[0] for found in running(namespace, 2)}
+    assert started == {"web", "store"}
     (failed,) = (
         p["metadata"]["name"] for p in namespace.pods() if p["status"]["phase"] == "Failed"
     )

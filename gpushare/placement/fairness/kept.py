@@ -19,6 +19,8 @@ from gpushare.placement.quotas import guarantees_over
 KEPT_SECONDS = 60
 # From the failure, however long the node takes.
 LONGEST_SECONDS = 600
+# One watch says that a pod has ended, and another why.
+DOUBT_SECONDS = 1
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 
 # A namespace, and the UID of a controller there.
@@ -34,6 +36,8 @@ def owner_of(pod: PodFacts) -> Owner | None:
 class _Loss:
     room: Assignment
     failed_at: float
+    # False while it is known only that the pod has ended.
+    sure: bool
     open_since: float | None = None
     # The UID of the pod that took its place, or "" if none came in time.
     settled_by: str | None = None
@@ -46,15 +50,22 @@ class KeptRoom:
         self._rooms: list[Assignment] = []
         # Those for whose pods room is kept.
         self.owners: set[Owner | None] = set()
-        # Whether the last review found such room on a node that takes pods again.
+        # Set by a review that finds such room on a node that takes pods again.
         self.newly_open = False
+        self.unreviewed = False
 
-    def note(self, failed: PodFacts, when: float) -> None:
-        if failed.node and failed.grant and owner_of(failed) and failed.uid not in self._losses:
+    def note(self, failed: PodFacts, when: float, sure: bool = True) -> None:
+        """Unless `sure`, the room is kept only for a moment, in which that may become known."""
+        known = self._losses.get(failed.uid)
+        if known and (known.sure or not sure):
+            return
+        if failed.node and failed.grant and owner_of(failed):
             # With no node, preemption does not take it for a pod that could be evicted.
             absent = replace(failed, node=None, grant=None, finished=False, terminating=False)
-            self._losses[failed.uid] = _Loss(Assignment(absent, failed.node, failed.grant), when)
+            room = Assignment(absent, failed.node, failed.grant)
+            self._losses[failed.uid] = _Loss(room, when, sure)
             self._ledger.openings += 1
+            self.unreviewed = True
             # A replica that does not lead has no reviews to forget by.
             for uid in list(takewhile(lambda uid: self._is_past(uid, when), self._losses)):
                 del self._losses[uid]
@@ -62,7 +73,7 @@ class KeptRoom:
     def review(self, now: float) -> None:
         """Call it outside any trial."""
         self._losses = {u: loss for u, loss in self._losses.items() if not self._is_past(u, now)}
-        self.newly_open = False
+        self.unreviewed = False
         self._settle()
         waiting = [loss for loss in self._losses.values() if self._is_due(loss, now)]
         self._rooms = []
@@ -88,7 +99,8 @@ class KeptRoom:
                 yield room
 
     def _is_past(self, uid: str, now: float) -> bool:
-        return now - self._losses[uid].failed_at >= LONGEST_SECONDS
+        loss = self._losses[uid]
+        return now - loss.failed_at >= (LONGEST_SECONDS if loss.sure else DOUBT_SECONDS)
 
     def _settle(self) -> None:
         """Each pod that a controller has had placed since takes the place of one that it lost."""
@@ -109,7 +121,7 @@ class KeptRoom:
         state = self._ledger.nodes.get(loss.room.node)
         if loss.settled_by is not None or state is None:
             return False
-        if state.problem:
+        if state.problem or not loss.sure:
             loss.open_since = None
         elif loss.open_since is None:
             loss.open_since, self.newly_open = now, True

@@ -1,5 +1,6 @@
 """The room of a pod that a reboot failed waits for its replacement, and not for long."""
 
+import asyncio
 import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from tests.fakes.resizing import annotate, resizing_node
 from tests.fakes.teams import Teams, typed
 
 LOST = f"cannot allocate unhealthy devices {names.GPU_MEMORY_BLOCKS}"
+STARTED = "2026-01-01T00:00:00Z"
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +41,10 @@ def set_agent(teams, up, name="n"):
 
 async def reboot(teams, *pods, why=LOST):
     set_agent(teams, up=False)
+    await fail(teams, *pods, why=why)
+
+
+async def fail(teams, *pods, why=LOST):
     now = f"{datetime.fromtimestamp(time.time(), UTC):%Y-%m-%dT%H:%M:%SZ}"
     unready = {"type": "Ready", "status": "False", "lastTransitionTime": now}
     status = {"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": why}
@@ -85,6 +91,58 @@ async def test_it_is_kept_for_a_late_replacement_of_a_deleted_pod_and_others_are
     assert (reason.cause, reason.message) == ("order", KEPT.message)
     await teams.submit("nlp", replica("web-1", kind="StatefulSet"))
     assert teams.placed() == {"web-1"}
+
+
+async def outage(teams):
+    for up in (False, True):
+        set_agent(teams, up)
+        await teams.wait(3)
+
+
+@pytest.mark.parametrize("kind", ["ReplicaSet", "Job"])
+@virtual_time
+async def test_it_is_kept_although_the_pod_is_seen_to_end_before_it_is_known_why(kind, monkeypatch):
+    """A kubelet reports the failure when its node is open again, and two watches bring the news."""
+    note = kept.KeptRoom.note
+
+    def note_late(room, pod, when, sure=True):
+        if sure:
+            asyncio.get_running_loop().call_later(0.5, note, room, pod, when)
+        else:
+            note(room, pod, when, sure)
+
+    monkeypatch.setattr(kept.KeptRoom, "note", note_late)
+    teams = await service_and_queued_job(kind)
+    teams.api.patch(f"{teams.path('web-1')}/status", {"status": {"startTime": STARTED}})
+    await outage(teams)
+    await fail(teams, "web-1")
+    await teams.submit("nlp", replica("web-2", kind=kind))
+    assert teams.placed() == {"web-2"}
+
+
+@virtual_time
+async def test_it_is_kept_from_a_new_pod_while_rounds_pause():
+    teams = await Teams.running(node("n", 16))
+    await teams.submit("nlp", replica("web-1"))
+    teams.replica.server.turns._not_before = time.monotonic() + 30
+    await outage(teams)
+    await fail(teams, "web-1")
+    await teams.wait(5)
+    await teams.submit("nlp", typed("job", 16))
+    assert teams.placed() == set()
+
+
+@pytest.mark.parametrize(("after_outage", "seconds"), [(False, 0.5), (True, 3)])
+@virtual_time
+async def test_the_room_of_a_pod_that_simply_ends_goes_on_soon(after_outage, seconds):
+    teams = await service_and_queued_job("Job")
+    status = f"{teams.path('web-1')}/status"
+    teams.api.patch(status, {"status": {"startTime": STARTED}})
+    if after_outage:
+        await outage(teams)
+    teams.api.patch(status, {"status": {"phase": "Succeeded"}})
+    await teams.wait(seconds)
+    assert teams.placed() == {"job"}
 
 
 @virtual_time
