@@ -15,6 +15,7 @@ from tests.cluster.toolkits import switch_toolkit
 from tests.nvidia_toolkit import needs_binaries, real_toolkit
 
 OUT_OF_MEMORY = "CUDA_ERROR_OUT_OF_MEMORY"
+REAL = pytest.param("nvidia", marks=needs_binaries)
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +24,7 @@ def restored(cluster):
     switch_toolkit(cluster, Toolkit("operator"))
 
 
-@pytest.fixture(
-    scope="module", params=[*TOOLKIT_MODES, pytest.param("nvidia", marks=needs_binaries)]
-)
+@pytest.fixture(scope="module", params=[*TOOLKIT_MODES, REAL])
 def toolkit(cluster, restored, request):
     """For the tests that start a GPU container. The last is NVIDIA's own runtime."""
     usual = Toolkit("operator")
@@ -106,6 +105,8 @@ def test_a_size_that_is_no_size_is_refused_at_apply_with_the_accepted_forms(name
     assert namespace.pods() == []
 
 
+# `plain` names a card as `operator` does.
+@pytest.mark.parametrize("toolkit", ["operator", "legacy", REAL], indirect=True, scope="module")
 def test_each_of_thirty_pods_made_at_once_gets_its_own_grant(toolkit, cluster, namespace):
     history, sizes = History(cluster.api), offered(cluster.api)
     wanted = {manifest["metadata"]["name"]: (manifest, mib) for manifest, mib in crowd()}
