@@ -224,6 +224,7 @@ class Churn:
         # A crashed container's log would go with its pod.
         self._keep_evidence()
         faults.end_back_offs(self._cluster)
+        faults.refresh_endpoints(self._cluster)
         time.sleep(2)
 
     def _phase(self, kind, check):

@@ -231,6 +231,19 @@ def end_back_offs(cluster):
             cluster.system.delete_pod(pod, wait=False)
 
 
+def refresh_endpoints(cluster):
+    """After its watches were cut, Kubernetes' controller can leave an EndpointSlice stale.
+
+    Any change to the Service has it look again.
+    """
+    ready = {p["status"].get("podIP") for p in component(cluster, "scheduler") if is_ready(p)}
+    slices = cluster.api.list("EndpointSlice", chart.NAMESPACE)
+    listed = {ip for s in slices for each in s.get("endpoints") or () for ip in each["addresses"]}
+    if ready and ready.isdisjoint(listed):
+        change = {"metadata": {"annotations": {"example.com/refreshed": str(time.time())}}}
+        cluster.api.patch("Service", chart.RELEASE, change, chart.NAMESPACE)
+
+
 def _strike(service, how, rng):
     try:
         {"kill": service.kill, "pause": service.pause, "restart": lambda: service.stop(2)}[how]()

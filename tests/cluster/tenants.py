@@ -17,6 +17,17 @@ def report(namespace, name, container=""):
     return json.loads(next(line for line in log.splitlines() if line.startswith("{")))
 
 
+def total_mib(namespace, name):
+    """As a new process in the container sees it."""
+    return json.loads(namespace.exec(name, [*TENANT, "--once"]).stdout)["totalMiB"]
+
+
+def grow(namespace, name, mib):
+    change = {"metadata": {"annotations": {"gpushare.io/gpu-memory": f"{mib}Mi"}}}
+    namespace.api.patch("Pod", name, change, namespace.name)
+    wait_for(lambda: total_mib(namespace, name) == mib, f"{name} to grow")
+
+
 def crowd(count=30):
     """Pods of mostly equal size, every fifth with two GPU containers, as (manifest, sizes).
 

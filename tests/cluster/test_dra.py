@@ -14,7 +14,7 @@ from tests.cluster.agent_support import gpu_program, metric
 from tests.cluster.grants import gpus_of, grant_of
 from tests.cluster.harness import is_ready, wait_for
 from tests.cluster.harness_pods import container, pod
-from tests.cluster.tenants import TENANT, report
+from tests.cluster.tenants import TENANT, grow, report
 from tests.cluster.toolkits import switch_toolkit
 from tests.nvidia_toolkit import needs_binaries, real_toolkit
 
@@ -163,6 +163,7 @@ def test_pods_outlive_a_reboot_and_can_end_after_their_node_has_left(dra, cluste
         before = wait_for(lambda: len(found := namespace.pods()) == 3 and found, "all three pods")
         for each in before:
             namespace.wait_running(each)
+        grow(namespace, "statefulset-0", 4096)
 
         node.power_off()
         late = pod("late", "3Gi", command=[*WITH_NICS, "--once"], **there)
@@ -175,7 +176,7 @@ def test_pods_outlive_a_reboot_and_can_end_after_their_node_has_left(dra, cluste
             name = each["metadata"]["name"]
             wait_for(lambda n=name: statuses()[n]["restartCount"], f"{name} to start again")
             assert namespace.wait_running(name)["metadata"]["uid"] == each["metadata"]["uid"]
-            check_limit(namespace, name, 2048)
+            check_limit(namespace, name, 4096 if name == "statefulset-0" else 2048)
             check_nic(namespace, name)
 
         def agents():

@@ -11,7 +11,7 @@ from tests.cluster.churn import Churn, Strike, chart_values
 from tests.cluster.grants import gpus_of
 from tests.cluster.harness import is_ready, wait_for
 from tests.cluster.harness_pods import pod
-from tests.cluster.tenants import TENANT, report
+from tests.cluster.tenants import TENANT, grow, report
 
 # benchmarks/faults.py runs every kind, many times.
 OF_NODES = [Strike("reboot", 2), Strike("kill_kubelet_without_agent", 1), Strike("kill_agent", 0)]
@@ -127,6 +127,8 @@ def test_with_runtime_pods_run_again_after_a_reboot_on_their_cards_and_within_th
     namespace.create(service("StatefulSet", "store", "3Gi", node))
     before = running(namespace, 4)
     seen = {found["metadata"]["name"]: report(namespace, found) for found in before}
+    grow(namespace, "store-0", 4096)
+    seen["store-0"]["totalMiB"] = 4096
     node.namespaces.path("/run/note").touch()
 
     node.power_off()

@@ -1,7 +1,6 @@
 """A running container grows, through the real policies, webhook, kubelet, agent and hook."""
 
 import contextlib
-import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from tests.cluster.cli_support import User, context_of, user_token, users_bound
 from tests.cluster.grants import History, booked, offered, overbooked
 from tests.cluster.harness import wait_for
 from tests.cluster.harness_pods import pod
-from tests.cluster.tenants import TENANT
+from tests.cluster.tenants import total_mib
 
 SIZE = names.GPU_MEMORY
 ASK = '{"version":1,"sizes":[{"container":"main","gpuMemoryMiB":9000}],"before":{}}'
@@ -36,10 +35,6 @@ sys.exit()
 def annotate(namespace, target, annotations):
     change = {"metadata": {"annotations": annotations}}
     return namespace.api.patch("Pod", target, change, namespace.name)
-
-
-def total_mib(namespace, name):
-    return json.loads(namespace.exec(name, [*TENANT, "--once"]).stdout)["totalMiB"]
 
 
 def test_a_refused_allocation_succeeds_in_the_same_process_after_a_resize(
