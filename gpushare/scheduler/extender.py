@@ -12,6 +12,7 @@ from gpushare.kube.client import ApiError, Client, Json, pod_path
 from gpushare.kube.volume_claims import claim_names
 from gpushare.model import names
 from gpushare.model.errors import GpushareError
+from gpushare.model.grant import Grant
 from gpushare.model.objects import Pod, PodSpec
 from gpushare.model.pod import PodFacts, containers_in_order, has_soft_preferences
 from gpushare.placement.decide import choose
@@ -281,31 +282,43 @@ class Extender:
             self._undecided[1].set()
 
     async def _bind(self, args: _BindArgs) -> None:
-        known = self._passed.pop(args.uid, None)
+        pod, version = self._passed.pop(args.uid, None) or await self._read(args)
         for attempts_left in reversed(range(_BIND_ATTEMPTS)):
-            pod, version = known or parse_pod(
-                await self._api.get(pod_path(args.namespace, args.name))
-            )
             if pod.uid != args.uid or pod.node or pod.problem:
                 raise GpushareError(pod.problem or "the pod was replaced or is bound already")
+            grant = await self._book(pod, args.node)
             try:
-                await self._send_binding(pod, version, args.node)
+                await self._send_binding(pod, version, args.node, grant)
                 return
             except ApiError as error:
-                if 400 <= error.status < 500:
-                    self._reservations.take_back(pod)
-                # A conflict is most often a harmless change to the pod since it was read.
+                if error.status == 409:
+                    # Most often a harmless change to the pod since it was read. But when etcd
+                    # restarts, a Binding can land and then be refused for its own change.
+                    pod, version = await self._read(args)
+                    if pod.uid == args.uid and pod.node == args.node:
+                        return
+                if 400 <= error.status < 500 and grant:
+                    self._reservations.take_back(args.uid, grant)
                 if error.status != 409 or not attempts_left:
                     raise
-                known = None
 
-    async def _send_binding(self, pod: PodFacts, version: str, node: str) -> None:
+    async def _read(self, args: _BindArgs) -> tuple[PodFacts, str]:
+        return parse_pod(await self._api.get(pod_path(args.namespace, args.name)))
+
+    async def _book(self, pod: PodFacts, node: str) -> Grant | None:
+        if not pod.request:
+            return None
+        grant = await self._reservations.grant(pod, node)
+        self._choice_made(pod.uid)
+        if isinstance(grant, Refusal):
+            raise GpushareError(grant.message)
+        return grant
+
+    async def _send_binding(
+        self, pod: PodFacts, version: str, node: str, grant: Grant | None
+    ) -> None:
         metadata: Json = {"name": pod.name, "uid": pod.uid}
-        if pod.request:
-            grant = await self._reservations.grant(pod, node)
-            self._choice_made(pod.uid)
-            if isinstance(grant, Refusal):
-                raise GpushareError(grant.message)
+        if grant:
             annotations = grant.annotations(self._ledger.nodes[node].cdi_kind)
             metadata |= {"resourceVersion": version, "annotations": annotations}
         binding = {"metadata": metadata, "target": {"kind": "Node", "name": node}}

@@ -77,11 +77,14 @@ class Reservations:
             self._sent[pod.uid] = time.monotonic() + _SETTLE_AFTER_SECONDS
         return grant
 
-    def take_back(self, pod: PodFacts) -> None:
-        """The Binding is known to have been refused, so its grant is only a hold again."""
-        self._sent.pop(pod.uid, None)
-        if booked := self._ledger.reservation(pod.uid):
-            self.hold(pod, booked.node, booked.grant)
+    def take_back(self, uid: str, grant: Grant) -> None:
+        """Its Binding is known not to have landed, so this grant is only a hold again."""
+        booked = self._ledger.reservation(uid)
+        # A later grant may have been sent while the answer was on its way.
+        if booked is None or booked.grant is grant:
+            self._sent.pop(uid, None)
+            if booked:
+                self.hold(booked.pod, booked.node, grant)
 
     async def run(self) -> NoReturn:
         while True:

@@ -35,6 +35,8 @@ class Fault:
     lose: bool = False
     # The server acts, and the sender times out.
     lose_answer: bool = False
+    # The server acts twice, as it can when etcd restarts, and answers for the second time.
+    repeat: bool = False
     # The request takes so many seconds to arrive, even if its sender has timed out by then.
     delay: float = 0
     # The server refuses with this status. 200 ends a watch at once, without an error.
@@ -137,6 +139,8 @@ class FakeClient(Client):
             await asyncio.sleep(_LATENCY_SECONDS + fault.delay)
             if fault.status:
                 raise ApiError(fault.status, "the API server refused")
+            if fault.repeat:
+                arrive()
             answer = arrive()
             request.answer_bytes = len(orjson.dumps(answer))
             return answer

@@ -31,6 +31,21 @@ async def test_the_grant_arrives_in_the_same_write_as_the_node():
     assert cluster.api.version == version + 1
 
 
+@pytest.mark.parametrize("can_read", [True, False])
+@virtual_time
+async def test_a_binding_that_landed_stays_booked_although_it_is_answered_with_a_conflict(can_read):
+    cluster, leader = await room_for_one()
+    assert await leader.passes("a") == ["n"]
+    leader.client.silence_watches()
+    leader.client.fault(BINDING, times=1, repeat=True)
+    if not can_read:
+        leader.client.fault("GET .*/pods/a$", times=1, status=500)
+    error = await leader.bind("a", "n")
+    assert cluster.facts()["a"].node == "n"
+    assert await leader.passes("b") == []
+    assert (error is None) == can_read
+
+
 @virtual_time
 async def test_a_refusal_tells_a_full_node_from_one_that_can_never_serve():
     cluster = FakeCluster(node("full", 16), node("small", 8))
