@@ -282,7 +282,8 @@ class Extender:
             self._undecided[1].set()
 
     async def _bind(self, args: _BindArgs) -> None:
-        pod, version = self._passed.pop(args.uid, None) or await self._read(args)
+        known = self._passed.pop(args.uid, None)
+        pod, version = known or await self._read(args)
         for attempts_left in reversed(range(_BIND_ATTEMPTS)):
             if pod.uid != args.uid or pod.node or pod.problem:
                 raise GpushareError(pod.problem or "the pod was replaced or is bound already")

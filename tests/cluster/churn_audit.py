@@ -88,7 +88,8 @@ class Audit:
 
     def _check_bookings(self, pods):
         for (node, device), (used, size) in overbooked(pods, self._sizes).items():
-            self.find("overbooked", f"{node}/{device}", f"{used} of {size}")
+            holders = ", ".join(_name(pod) for pod in pods if (node, device) in booked([pod]))
+            self.find("overbooked", f"{node}/{device}", f"{used} of {size}, by {holders}")
         for namespace, team in self._teams.items():
             use = booked(pod for pod in pods if pod["metadata"]["namespace"] == namespace)
             mib = sum(amount for (_, name), amount in use.items() if name.startswith("GPU-"))
