@@ -52,6 +52,9 @@ def judge_filling(run: Filling) -> CheckResult:
             f"and NVML by {mib(run.measured)}",
         )
     if run.taken < run.free - 2 * BLOCK:
+        if run.measured > run.taken + SLACK:
+            rounds = f"the driver takes more than it is asked for: {took}"
+            return CheckResult("fault", f"{rounds}, and NVML grew by {mib(run.measured)}")
         return CheckResult("fault", f"{TOO_EARLY}: {took}")
     if run.charged < run.taken - SLACK:
         return CheckResult("fault", f"{took}, and the agent would read only {mib(run.charged)}")

@@ -90,7 +90,9 @@ def test_it_fails_on_a_driver_that_takes_more_than_it_is_asked_for(kit, machine,
     done = verify(kit, machine.env())
     assert done.returncode == 1
     result, message = verdicts(done)["3D arrays"]
-    assert (result, message.partition(":")[0]) == ("fault", "memory escapes")
+    # Where NVML lists the process, the hook counts the rounding as it goes.
+    cause = "the driver takes more than it is asked for" if listed else "memory escapes"
+    assert (result, message.partition(":")[0]) == ("fault", cause)
     assert ("NVML's process list" in with_result(done, "ok")) == listed
 
 
