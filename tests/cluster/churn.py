@@ -81,8 +81,8 @@ class Churn:
         self._pace = 0
         self._stop = threading.Event()
 
-    def run(self, pods, strikes, seconds=math.inf):
-        """Until all faults have struck and that many pods were granted, or the time is up."""
+    def run(self, pods, strikes, seconds=math.inf, enough=lambda: True):
+        """Until all faults have struck, that many pods were granted and ``enough`` says so."""
         self._evidence.mkdir(parents=True, exist_ok=True)
         names = [node.name for node in self._nodes]
         loads = [Load(team, namespace, names) for namespace, team in self._teams.items()]
@@ -94,7 +94,7 @@ class Churn:
             self._pace = None
             for worker in workers:
                 worker.start()
-            self._strike_all(pods, list(strikes), self._started + seconds)
+            self._strike_all(pods, list(strikes), self._started + seconds, enough)
             self._pace = 0
             self._phase("the cluster did not recover", self._recover)
             self._phase("stuck", self._drain)
@@ -138,11 +138,11 @@ class Churn:
         """Also as it goes, for a run that is killed."""
         (self._evidence / "result.json").write_text(json.dumps(self.result(), indent=2))
 
-    def _strike_all(self, pods, planned, deadline):
+    def _strike_all(self, pods, planned, deadline, enough):
         total, begun, repeats = len(planned), 0, 0
         granted, advanced, calm_at = 0, time.monotonic(), 0
         with ThreadPoolExecutor(len(self._nodes) + 1) as pool:
-            while planned or self._striking or granted < pods:
+            while planned or self._striking or granted < pods or not enough():
                 time.sleep(0.2)
                 self._tell_progress()
                 now = time.monotonic()

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from gpushare.agent.devices.readings import SAMPLES_KEPT_SECONDS
 from gpushare.model import names
 from tests.cluster.agent_support import agents, gpu_program, inventory, metric
 from tests.cluster.burner import burner, useful_share
@@ -109,7 +110,8 @@ def test_a_labelled_node_divides_time_and_fails_open(cluster, namespace):
 
     namespace.create(on_card(cluster, 1, "holder", "2Gi"))
     namespace.wait_log("holder", "allocated")
-    wait_for(lambda: idle_seconds() >= 2, "the holder to be idle")
+    # A new agent doubts every clock while NVML's samples name a process that has ended.
+    wait_for(lambda: idle_seconds() >= SAMPLES_KEPT_SECONDS, "the holder to be idle")
     old_agent, upgraded = agents(cluster)[0]["metadata"]["uid"], time.monotonic()
     with cluster.values({"compute": {"enabled": True}}):
         try:

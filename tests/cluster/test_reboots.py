@@ -49,7 +49,13 @@ def runs_of(found):
 def short_run(cluster, make_namespace, folder, values):
     handover = values.get("deviceHandover", "envvar")
     churn = Churn(cluster, lambda _: make_namespace(), values, folder)
-    churn.run(25, [*OF_NODES, *map(Strike, OF_THE_CLUSTER[handover])], seconds=400)
+
+    def enough():
+        """A fault may break the first gang."""
+        gangs = churn.audit.befell.get("placed in a gang", ())
+        return len(gangs) >= 3 and len(churn.audit.checked) >= 15
+
+    churn.run(25, [*OF_NODES, *map(Strike, OF_THE_CLUSTER[handover])], 400, enough)
     result = churn.result()
     print(json.dumps(result, indent=2))
     assert result["findings"] == []
