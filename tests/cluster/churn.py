@@ -169,7 +169,8 @@ class Churn:
                         self._striking[pool.submit(self._strike, strike, scene_rng)] = strike
                         begun += 1
                     busy |= strike.parts
-                self._pace = 1 if granted * total > pods * min(total, begun + _LEAD) else None
+                ahead = granted * total > pods * min(total, begun + _LEAD)
+                self._pace = 1 if ahead and (planned or self._striking) else None
         self._striking.clear()
 
     def _strike(self, strike, rng):
