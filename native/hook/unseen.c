@@ -116,12 +116,16 @@ static bool add_import(struct gs_record *record, void *argument)
     return false;
 }
 
+static uint64_t allocated(const struct gs_gpu *gpu)
+{
+    uint64_t overheads = GS_LOAD(gpu->context_count) * gpu->overhead;
+    return gs_minus(gs_tally_held(gs_own_holding(gpu)), overheads + GS_LOAD(gpu->unseen));
+}
+
 /* The part of NVML's figure that no allocation explains, contexts included. Needs the lock. */
 static uint64_t drivers_own(const struct gs_gpu *gpu, uint64_t listed)
 {
-    uint64_t overheads = GS_LOAD(gpu->context_count) * gpu->overhead;
-    uint64_t held = gs_tally_held(gs_own_holding(gpu));
-    uint64_t own = gs_minus(listed, gs_minus(held, overheads + gpu->unseen + gpu->managed));
+    uint64_t own = gs_minus(listed, gs_minus(allocated(gpu), gpu->managed));
     /* Whether NVML lists imports is not documented, so it is taken to whenever that can be so. */
     struct import_sum imported = {gpu, 0};
     gs_table_remove_if(&gs.imports, add_import, &imported);
@@ -174,12 +178,6 @@ void gs_forget_self(struct gs_gpu *gpu)
     set_unseen(gpu, 0);
     gs_table_remove_if(&gs.imports, is_on_gpu, gpu);
     gs_unlock();
-}
-
-static uint64_t allocated(const struct gs_gpu *gpu)
-{
-    uint64_t overheads = GS_LOAD(gpu->context_count) * gpu->overhead;
-    return gs_minus(gs_tally_held(gs_own_holding(gpu)), overheads + GS_LOAD(gpu->unseen));
 }
 
 /* False if another thread allocated or freed meanwhile, so that the figure says nothing. */
