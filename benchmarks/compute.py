@@ -36,7 +36,7 @@ Play = Callable[..., list[VirtualOutcome]]
 PARTS = ["mixes", "pairs", "caps", "settling", "latency", "cost"]
 SETTINGS = ["slice", "switching", "mark_on_host", "mark_on_gpu", "queue_target"]
 MIXES = 60
-# The policy was tuned on seeds 1 to 160 and 1000 to 1119.
+# The policy was tuned on seeds 1 to 60 and 1000 to 1119, with a look at 101 to 160.
 FIRST_SEED = 2001
 GPU_BOUND = {
     "20 µs kernels": VirtualLoad(kernel=20 * US, launches=2000),
